@@ -1,0 +1,81 @@
+"""The jitted function behind every reweighting verb."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from relent._inputs import as_float
+from relent._request import Request
+from relent._root import default_tolerance
+from relent.dual.measure import Axis, base_measure
+from relent.dual.problem import Options, Problem, Radius, Size, Target, Tilt
+from relent.dual.solve import solve_dual
+from relent.generators import KL
+from relent.solution import Solution, assemble
+
+DEFAULT_MAX_STEPS = 200
+
+
+@functools.cache
+def compiled(to_base: bool, grouped: bool, axis_name: Hashable | None) -> Callable[[Request], Solution]:
+    """One jitted function for each static choice, which dispatches faster than static arguments do."""
+
+    @jax.jit
+    def reweight(request: Request) -> Solution:
+        problem, options, origin = pose(request, grouped, axis_name)
+        return assemble(problem, *solve_dual(problem, options), origin, to_base)
+
+    return reweight
+
+
+def pose(request: Request, grouped: bool, axis_name: Hashable | None) -> tuple[Problem, Options, Array | None]:
+    """The problem in the dtype of the values, the solver's options, and the values' origin."""
+    samples = [x for x in (request.values, request.constraints) if x is not None]
+    floats = [as_float(x) for x in samples if jnp.issubdtype(x.dtype, jnp.floating)] or [as_float(samples[0])]
+    dtype = max((x.dtype for x in floats), key=lambda dtype: dtype.itemsize)
+    # A generator's own parameters may be integers that must stay so.
+    generator = jax.tree.map(lambda x: _if_float(x, dtype), request.divergence or KL())
+    request = jax.tree.map(lambda x: as_float(x, dtype), request._replace(divergence=None))
+    values, goal, (origin, constraint_origin) = request.values, request.goal, request.origins
+
+    rewards = values if grouped or values.ndim == 1 else values[:, 0]
+    keep = None
+    if isinstance(goal, Radius | Size):
+        keep = rewards != -jnp.inf
+    elif isinstance(goal, Tilt) and values.ndim == 1:
+        keep = (rewards != -jnp.inf) | ~(goal.multiplier > 0)
+    measure = base_measure(rewards, *_per_sample((request.weights, request.log_weights), rewards), keep, Axis(axis_name))
+
+    if isinstance(goal, Target):
+        goal = _per_column(goal, values.shape[1:])
+    if isinstance(goal, Radius) and goal.target is not None:
+        constraints = request.constraints.reshape(len(values), -1)
+        goal = goal._replace(target=_per_column(goal.target, constraints.shape[1:]))
+        values = jnp.concatenate([values[:, None], constraints], axis=1)
+        if origin is not None or constraint_origin is not None:
+            zero = jnp.zeros(values.shape[1], dtype)
+            origin = zero.at[0].set(0 if origin is None else origin)
+            origin = origin.at[1:].set(0 if constraint_origin is None else constraint_origin)
+
+    tolerance = default_tolerance(values) if request.tolerance is None else request.tolerance
+    max_steps = DEFAULT_MAX_STEPS if request.max_steps is None else jnp.minimum(request.max_steps, 1e9)
+    options = Options(jnp.asarray(tolerance, dtype), jnp.asarray(max_steps).astype(jnp.int32), request.start)
+    valid = measure.valid & generator.is_valid(values)
+    return Problem(values, dataclasses.replace(measure, valid=valid), generator, goal), options, origin
+
+
+def _if_float(x: Any, dtype: Any) -> Any:
+    return as_float(x, dtype) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x
+
+
+def _per_sample(arrays: tuple[Array | None, Array | None], like: Array) -> tuple[Array | None, Array | None]:
+    return jax.tree.map(lambda x: jnp.expand_dims(x, tuple(range(like.ndim - x.ndim))), arrays)
+
+
+def _per_column(target: Target, shape: tuple[int, ...]) -> Target:
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, shape), target)

@@ -1,0 +1,85 @@
+"""What a failed problem returns, and its derivatives.
+
+Pass a problem's inputs through `isolate` once its status is known, and its outputs through `spoil`.
+A failed member of a batch then has NaN derivatives where it is used and zero where it is masked.
+"""
+
+import functools
+from typing import Any, Literal, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+from relent.status import Status
+
+T = TypeVar("T")
+OnFailure = Literal["raise", "nan", "base"]
+
+
+def check_on_failure(on_failure: str) -> None:
+    """Refuse an unknown failure mode."""
+    if on_failure not in ("raise", "nan", "base"):
+        raise ValueError(f"on_failure must be 'raise', 'nan' or 'base', not {on_failure!r}.")
+
+
+def known_failure(status: Array) -> bool:
+    """Whether `status` is concrete and is not ok. It is concrete under `grad`, but not `jit` or `vmap`."""
+    value = status.to_concrete_value() if isinstance(status, jax.core.Tracer) else status
+    return value is not None and np.asarray(value).item() > Status.BOUNDARY
+
+
+def isolate(ok: Array, inputs: T) -> T:
+    """`inputs` unchanged, but no derivative of any order, not even NaN, passes unless `ok`."""
+    return jax.tree.map(lambda x: _gate(ok, x) if _is_float(x) else x, inputs)
+
+
+def spoil(ok: Array, outputs: T, inputs: Any, fill: Array | float | None = jnp.nan) -> T:
+    """`outputs` if `ok`, else `fill`, whose derivative in `inputs` is NaN wherever it is used.
+
+    `fill=None` is for outputs that already show the failure.
+    """
+    floats = [x for x in jax.tree.leaves(inputs) if _is_float(x)]
+    return _spoil(ok, outputs, floats, fill)
+
+
+def _is_float(x: Any) -> bool:
+    return jnp.issubdtype(jnp.result_type(x), jnp.floating)
+
+
+@jax.custom_jvp
+def _gate(ok: Array, x: Array) -> Array:
+    return x
+
+
+@_gate.defjvp
+def _gate_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    return _gate(*primals), jnp.where(primals[0], tangents[1], 0)
+
+
+@jax.custom_jvp
+def _spoil(ok: Array, outputs: Any, inputs: list[Array], fill: Array | float | None) -> Any:
+    return outputs if fill is None else jax.tree.map(lambda x: jnp.where(ok, x, fill), outputs)
+
+
+@functools.partial(_spoil.defjvp, symbolic_zeros=True)
+def _spoil_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+    ok = primals[0]
+    moving = [x for x in tangents[2] if not isinstance(x, SymbolicZero)]
+    # Only whether this is zero matters: it ties a failed output to every input.
+    motion = [jnp.sum(x) for x in moving]
+
+    def nan_unless_zero(_: Any, x: Array) -> Array:
+        return jnp.where(ok | (x == 0), x, jnp.nan)
+
+    def spoiled(output: Array, tangent: Array) -> Array:
+        tangent = jnp.zeros_like(output) if isinstance(tangent, SymbolicZero) else tangent
+        tie = sum((x.astype(output.dtype) for x in motion[1:]), motion[0].astype(output.dtype)) if motion else 0
+        # Declaring the map a linear solve lets JAX transpose it, although it tests for zero.
+        return jax.lax.custom_linear_solve(
+            lambda x: x, jnp.where(ok, tangent, tie), nan_unless_zero, symmetric=True
+        )
+
+    return _spoil(*primals), jax.tree.map(spoiled, primals[1], tangents[1])

@@ -1,0 +1,205 @@
+"""A call's arguments, checked and converted on the host before anything is traced."""
+
+import math
+from collections.abc import Hashable
+from typing import Any, NamedTuple, TypedDict
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+from relent._inputs import Names, as_array, as_number, by_name, column_names, is_labelled
+from relent.dual.problem import Goal, Radius, Target
+from relent.generators import Divergence
+from relent.targets import Between
+
+# The Hessian has k² entries and costs k³ to factor.
+MOST_COLUMNS = 8192
+
+
+class Base(TypedDict, total=False):
+    """Keywords of every reweighting function."""
+
+    base_weights: Any
+    base_log_weights: Any
+    axis_name: Hashable | None
+
+
+class Request(NamedTuple):
+    """The arrays of one call. None stands for a default.
+
+    Attributes:
+        values: The samples, or the rewards if there are `constraints`.
+        goal: What fixes the multiplier.
+        constraints: The `(n,)` or `(n, k)` values that `maximize` is subject to.
+        origins: What was subtracted from `values` and from `constraints`.
+    """
+
+    values: Any
+    goal: Goal
+    weights: Any = None
+    log_weights: Any = None
+    divergence: Divergence | None = None
+    constraints: Any = None
+    origins: tuple[Any, Any] = (None, None)
+    start: Any = None
+    tolerance: ArrayLike | None = None
+    max_steps: ArrayLike | None = None
+
+
+def read_samples(data: Any, argument: str, ranks: tuple[int, ...], layout: str) -> tuple[Any, Names | None]:
+    """The array of samples, and its column names if it has any."""
+    array = as_array(data, argument)
+    shape = getattr(array, "shape", ())
+    if len(shape) not in ranks or 0 in shape:
+        advice = "It holds no data." if 0 in shape else "Solve a batch with jax.vmap."
+        raise ValueError(f"{argument} must have shape {layout}, not {shape}. {advice}")
+    return array, column_names(data)
+
+
+def read_per_column(data: Any, argument: str, values: Any, owner: Any, default: float | None = None) -> Any:
+    """One number for each column of `values`, in their order. `owner` is the user's form of `values`."""
+    if is_labelled(data):
+        names = column_names(owner)
+        if names is None and values.ndim == 1 and getattr(owner, "name", None) is not None:
+            return by_name(data, (owner.name,), argument, default)[0]
+        if names is not None:
+            return by_name(data, names, argument, default)
+        if isinstance(data, dict):
+            raise ValueError(f"{argument} has names but values has none. Pass a data frame, or a dict of columns.")
+    return as_array(data, argument)
+
+
+def read_matching(data: Any, argument: str, values: Any, owner: Any) -> Any:
+    """`read_per_column`, of exactly the shape of one sample."""
+    array = read_per_column(data, argument, values, owner)
+    _check_shape(array, argument, values, (values.shape[1:],))
+    return array
+
+
+def read_target(target: Any, values: Any, owner: Any) -> Target:
+    """The target of `values`, whose limits are of the shape of one sample or are single numbers."""
+    if values.ndim == 2 and values.shape[1] > MOST_COLUMNS:
+        raise ValueError(
+            f"values has {values.shape[1]} columns, and the limit is {MOST_COLUMNS}, because the Hessian is "
+            "dense. Samples go in rows: transpose values if they are in columns, or else match fewer moments."
+        )
+    if not isinstance(target, Between):
+        return Target(read_matching(target, "target", values, owner))
+    parts = []
+    for name, default in (("lower", None), ("upper", None), ("softness", 0.0)):
+        argument = f"the target's {name}"
+        parts.append(read_per_column(getattr(target, name), argument, values, owner, default))
+        _check_shape(parts[-1], argument, values, (values.shape[1:], ()))
+    return Target(*parts)
+
+
+def read_base(base_weights: Any, base_log_weights: Any, rows: tuple[int, ...], owner: Any) -> tuple[Any, Any]:
+    """The base weights and the base log weights, of which at most one is given."""
+    if base_weights is None and base_log_weights is None:
+        return None, None
+    if base_weights is not None and base_log_weights is not None:
+        raise ValueError("Pass base_weights or base_log_weights, not both.")
+    in_logs = base_weights is None
+    data, argument = (base_log_weights, "base_log_weights") if in_logs else (base_weights, "base_weights")
+    check_same_rows(data, argument, owner)
+    array = as_array(data, argument)
+    if np.shape(array) not in (rows, rows[-1:]):
+        raise ValueError(f"{argument} must have shape {rows}, one for each sample, not {np.shape(array)}.")
+    if _loses_precision(array):
+        # Their scale is free, and need not fit float32.
+        top = np.max(array, axis=-1, keepdims=True, where=np.isfinite(array), initial=-1e300 if in_logs else 1e-300)
+        array = np.maximum(array - top, np.where(np.isfinite(array), -1e38, array)) if in_logs else array / top
+    return (None, array) if in_logs else (array, None)
+
+
+def check_same_rows(data: Any, argument: str, owner: Any) -> None:
+    """Refuse pandas objects whose rows are the same but in another order."""
+    ours, theirs = (getattr(x, "index", None) if is_labelled(x) else None for x in (data, owner))
+    if ours is not None and theirs is not None and not ours.equals(theirs) and set(ours) == set(theirs):
+        raise ValueError(
+            f"{argument} has the samples' index in another order. Use .reindex() to match them by label, "
+            "or .to_numpy() to match them by position."
+        )
+
+
+def read_divergence(divergence: Any, rows: tuple[int, ...]) -> Divergence | None:
+    if divergence is None:
+        return None
+    if not isinstance(divergence, Divergence):
+        raise TypeError(f"divergence must be an instance such as relent.KL() or relent.Alpha(1.5), not {divergence!r}.")
+    for limit in (divergence.lower, divergence.upper) if hasattr(divergence, "lower") else ():  # type: ignore[attr-defined]
+        if np.shape(limit) not in ((), rows):
+            raise ValueError(f"The limits of divergence must have shape () or {rows}, not {np.shape(limit)}.")
+    return divergence
+
+
+def read_effort(tolerance: Any, max_steps: Any) -> tuple[Any, Any]:
+    if tolerance is not None:
+        tolerance = as_number(tolerance, "tolerance")
+        if isinstance(tolerance, float) and not 0 < tolerance < math.inf:
+            raise ValueError(f"tolerance must be positive and finite, not {tolerance}.")
+    if max_steps is not None:
+        max_steps = as_number(max_steps, "max_steps")
+        if isinstance(max_steps, float) and not max_steps >= 0:
+            raise ValueError(f"max_steps must not be negative, but is {max_steps}.")
+    return tolerance, max_steps
+
+
+def recentre(request: Request, grouped: bool) -> Request:
+    """Subtract large offsets from float64 host data, before JAX rounds it to float32.
+
+    Without this, timestamps or prices that differ only in their last digits would become equal.
+    """
+    values, goal, constraints = request.values, request.goal, request.constraints
+    origins = _origin(values.ravel() if grouped and _loses_precision(values) else values), _origin(constraints)
+    if origins[0] is None and origins[1] is None:
+        return request
+    if origins[0] is not None:
+        values = values - origins[0]
+        goal = _shift(goal, origins[0]) if isinstance(goal, Target) else goal
+    if origins[1] is not None:
+        assert isinstance(goal, Radius) and goal.target is not None
+        constraints, goal = constraints - origins[1], goal._replace(target=_shift(goal.target, origins[1]))
+    return request._replace(values=values, goal=goal, constraints=constraints, origins=origins)
+
+
+def _loses_precision(array: Any) -> bool:
+    return type(array) is np.ndarray and array.dtype == np.float64 and not jax.enable_x64.value
+
+
+def _origin(values: Any) -> Any:
+    """For each column, a typical value if the typical spread is far smaller, else 0; None if all are 0."""
+    if not _loses_precision(values):
+        return None
+    sample = np.sort(values[:: len(values) // 32 + 1].reshape(-1, values[0].size), axis=0)
+    origins = [_column_origin(column) for column in sample.T.tolist()]
+    return np.float32(origins).astype(float).reshape(values.shape[1:]) if any(origins) else None
+
+
+def _column_origin(ordered: list[float]) -> float:
+    # Zeros are often padding, and say nothing about an offset.
+    data = [x for x in ordered if x and math.isfinite(x)]
+    if not data:
+        return 0.0
+    median, spread = data[len(data) // 2], data[-1 - len(data) // 4] - data[len(data) // 4]
+    if max(-data[0], data[-1]) < 1e-30 and len(data) == len(ordered):
+        raise ValueError(
+            f"Values near {median:.1e} are too small for float32. Rescale them, or use float64 with "
+            "jax.config.update('jax_enable_x64', True)."
+        )
+    varies = data[0] < data[-1] or len(data) == len(ordered)
+    return median if varies and 64 * spread < abs(median) < 1e38 else 0.0
+
+
+def _shift(target: Target, origin: Any) -> Target:
+    return target._replace(lower=target.lower - origin, upper=None if target.upper is None else target.upper - origin)
+
+
+def _check_shape(array: Any, argument: str, values: Any, shapes: tuple[tuple[int, ...], ...]) -> None:
+    shape = getattr(array, "shape", ())
+    if shape not in shapes:
+        raise ValueError(
+            f"{argument} must have shape {shapes[0]} to match values of shape {values.shape}, not {shape}. "
+            "Samples go in rows, and batches come from jax.vmap."
+        )

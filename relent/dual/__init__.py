@@ -1,0 +1,1 @@
+"""The dual problem behind every verb: its solvers and its one derivative rule."""

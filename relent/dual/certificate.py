@@ -1,0 +1,57 @@
+"""Proofs that a target cannot be met."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from relent._linalg import epsilon, matmul
+from relent.dual.greedy import greedy
+from relent.dual.problem import Problem, Target
+
+
+def largest_mean(problem: Problem, scores: Array) -> Array:
+    """The largest `Σ π_i scores_i` over all the weights that the generator admits."""
+    measure, generator = problem.measure, problem.generator
+    if not problem.normalized:
+        lower, upper = generator.limits
+        density = jnp.where(measure.support & (scores != 0), jnp.where(scores > 0, upper, lower), 0)
+        return measure.total(measure.weights * density * scores)
+    if not generator.is_bounded:
+        return measure.max(jnp.where(measure.support, scores, -jnp.inf))[0]
+    return measure.total(greedy(generator, measure, scores)[0].weights * scores)
+
+
+def find_certificate(problem: Problem, anchor: Array, noise: Array, candidates: Array) -> Array:
+    """The first row `y` of `candidates` that proves the target infeasible, or zeros.
+
+    The largest `y·E[R]` must fall short of the least `y·c` by more than rounding explains, where
+    `noise` is that of each column's target. If no weight may vanish, reaching it is enough,
+    provided that some sample falls clearly short.
+    """
+    target, measure = problem.goal, problem.measure
+    assert isinstance(target, Target)
+    centred = problem.values - anchor[None]
+
+    def test(direction: Array) -> Array:
+        usable = (target.give == 0) & jnp.isfinite(target.binding(direction))
+        direction = jnp.where(usable, direction, 0)
+        direction /= jnp.max(jnp.abs(direction))
+        scores = matmul(centred, direction)
+        rounding = 4 * epsilon(scores) * matmul(jnp.abs(centred), jnp.abs(direction))
+        goal, slack = target.least(direction, anchor), jnp.sum(jnp.abs(direction) * noise)
+        if problem.normalized:
+            proved = largest_mean(problem, scores + rounding) < goal - slack
+        else:
+            # Against an infinite limit, a score that is zero but for rounding must count as zero.
+            scores = jnp.where(jnp.abs(scores) <= rounding * epsilon(scores) ** -0.25, 0, scores)
+            proved = largest_mean(problem, scores) < goal - slack
+            rounding = jnp.zeros_like(rounding)
+        forbids_zero = problem.generator.forbids_zero(scores)
+        if forbids_zero is not False:
+            level = goal if problem.normalized else 0
+            short = measure.any(measure.support & (scores + 1e3 * (rounding + slack) < level))
+            proved |= forbids_zero & short & (largest_mean(problem, scores - rounding) <= goal + slack)
+        return jnp.where(proved, direction, 0)
+
+    found = jax.vmap(test)(candidates)
+    return found[jnp.argmax(jnp.any(found != 0, axis=1))]

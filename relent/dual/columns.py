@@ -1,0 +1,99 @@
+"""Problems with several columns: from the raw data to an answer."""
+
+import dataclasses
+
+import jax.numpy as jnp
+from jax import Array
+
+from relent._linalg import finite_or_zero, matmul
+from relent._loops import when
+from relent.dual.iterate import Iterate, Result, begin, reweigh
+from relent.dual.newton import newton
+from relent.dual.presolve import Face, find_face, lift, restrict
+from relent.dual.problem import Options, Outcome, Point, Problem, Target, Tilt, verdict
+from relent.dual.sampled import attempt, stride_for
+from relent.dual.weighing import divergence_of, point_of, stiff_mean
+
+
+def solve_columns(problem: Problem, options: Options) -> tuple[Point, Outcome]:
+    """Solve a problem with `(n, k)` values and a `Target`."""
+    target = problem.goal
+    assert isinstance(target, Target)
+
+    def thoroughly(start: Array | None, steps: Array | int) -> tuple[Result, Face, Array, Array]:
+        clean, face = prepare(problem)
+        valid, active = problem.is_valid & target.is_valid, face.varies | (target.give > 0)
+        on_face = restrict(clean, face)
+        start = start if start is None or problem.offset is not None else _if_better(on_face, start, active)
+        wanted = valid & ~jnp.any(face.refutation != 0)
+        result = newton(on_face, Options(options.tolerance, options.max_steps - steps, start), active, wanted)
+        certificate = lift(clean, face, result.certificate + face.refutation)
+        return result._replace(certificate=certificate, steps=result.steps + steps), face, valid, problem.finite_rows
+
+    if stride := stride_for(problem):
+        fast = attempt(problem, options, stride)
+        zero, rows = jnp.zeros_like(target.lower), jnp.zeros_like(problem.measure.weights)
+        valid = problem.measure.valid & target.is_valid
+        done = fast, Face(zero, rows, zero == 0, zero), valid, rows == 0
+        result, face, valid, finite = when(~fast.converged, lambda: thoroughly(fast.iterate.multiplier, fast.steps), done)
+    else:
+        result, face, valid, finite = thoroughly(options.start, 0)
+
+    edge, here = jnp.sign(face.normal), result.iterate
+    status = verdict(valid, jnp.any(result.certificate != 0), jnp.any(edge != 0), result.converged)
+    free = free_multipliers(target, here, face)
+    duals = here.multiplier, here.normalizer
+    point = point_of(problem, here.weighing, finite & (face.depth == 0), duals, here.mean, status)
+    centre, unit = centre_and_unit(problem, here)
+    return point, Outcome(status, result.steps, result.error, free, edge, result.certificate, centre, unit)
+
+
+def tilt_columns(problem: Problem) -> tuple[Point, Outcome]:
+    """The weights of `(n, k)` values at a given multiplier."""
+    assert isinstance(problem.goal, Tilt)
+    measure, multiplier, values = problem.measure, problem.goal.multiplier, finite_or_zero(problem.values)
+    # Only columns far from zero are centred: with outliers, the mean itself is far from most samples.
+    anchor = measure.weigh(measure.weights, values)
+    anchor = jnp.where(jnp.abs(anchor) > 8 * measure.weigh(measure.weights, jnp.abs(values - anchor[None])), anchor, 0)
+    weighing = reweigh(problem, matmul(values - anchor[None], multiplier) - problem.generator.origin)
+    drift = measure.weigh(weighing.weights, values - anchor[None])
+    spread = measure.weigh(weighing.weights, jnp.abs(values - (anchor + drift)[None]))
+    here = Iterate(multiplier, weighing.shift + jnp.sum(multiplier * anchor), weighing, anchor, drift, spread)
+    status = verdict(problem.is_valid & jnp.all(jnp.isfinite(multiplier)), False, False, weighing.converged)
+    point = point_of(problem, weighing, problem.finite_rows, (multiplier, here.normalizer), here.mean, status)
+    zero = jnp.zeros_like(multiplier)
+    return point, Outcome(status, jnp.int32(0), zero[0], zero == 0, zero, zero, *centre_and_unit(problem, here))
+
+
+def prepare(problem: Problem) -> tuple[Problem, Face]:
+    """`problem` with zeros for values that are not finite, and the face that its target lies on."""
+    clean = dataclasses.replace(problem, values=finite_or_zero(problem.values))
+    if problem.normalized:
+        return clean, find_face(clean)
+    zero = jnp.zeros_like(problem.goal[0])
+    return clean, Face(zero, jnp.zeros_like(problem.measure.weights), zero == 0, zero)
+
+
+def free_multipliers(target: Target, here: Iterate, face: Face) -> Array:
+    """Which multipliers move with the data: those of equalities, and of limits that bind."""
+    lower, upper = target.limits
+    return (face.varies | (target.give > 0)) & ((lower == upper) | (here.multiplier != 0))
+
+
+def centre_and_unit(problem: Problem, here: Iterate) -> tuple[Array, Array]:
+    if not problem.normalized:
+        return jnp.zeros_like(here.anchor), here.spread
+    if problem.generator.is_kl:
+        return here.mean, here.spread
+    centred = finite_or_zero(problem.values) - here.anchor[None]
+    return here.anchor + stiff_mean(problem.measure, here.weighing, centred), here.spread
+
+
+def _if_better(problem: Problem, start: Array, active: Array) -> Array:
+    """`start` if the dual is higher there than at zero, so that a warm start can do no harm."""
+    assert isinstance(problem.goal, Target)
+    here = begin(problem, start, active)
+    multiplier, need = here.multiplier, here.need(problem.goal, active)
+    dual = divergence_of(problem.generator, problem.measure, here.weighing)
+    dual += jnp.sum(multiplier * (need.toward(multiplier) + problem.goal.give * multiplier / 2))
+    return jnp.where(here.weighing.converged & (dual >= 0), multiplier, 0)

@@ -1,0 +1,184 @@
+"""The log-partition function near one multiplier, as a Taylor polynomial with a bound on its error."""
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from relent._linalg import huge
+from relent.dual.moments import Rows
+
+# The highest power summed in a pass. It is even, so that its moment bounds the remainder.
+ORDER = 6
+
+
+class Groups(NamedTuple):
+    """Moves between one number per problem and one per group, which is a last axis if `present`."""
+
+    present: bool
+
+    def each(self, x: Array) -> Array:
+        return x[..., None] if self.present else x
+
+    def mean(self, x: Array) -> Array:
+        return jnp.mean(x, axis=-1) if self.present else x
+
+    def max(self, x: Array) -> Array:
+        return jnp.max(x, axis=-1) if self.present else x
+
+    def all(self, x: Array) -> Array:
+        return jnp.all(x, axis=-1) if self.present else x
+
+
+class Step(NamedTuple):
+    """How far the goal's quantity is above the goal, a move in `λ / scale`, and the relative errors."""
+
+    excess: Array
+    move: Array
+    error: Array
+    error_after: Array
+
+
+class Expansion(NamedTuple):
+    """Moments of `x = (R − centre)·scale` under the weights at one multiplier, for each row.
+
+    Attributes:
+        log_mass: `log Σ μ exp(λ(R − top))`, with `μ` as given.
+        spread: `E|x|`.
+        powers: `E x, ..., E x^ORDER`.
+    """
+
+    log_mass: Array
+    spread: Array
+    powers: Sequence[Array]
+
+    @property
+    def variance(self) -> Array:
+        return self.powers[1] - self.powers[0] ** 2
+
+    @property
+    def skew(self) -> Array:
+        """The third cumulant."""
+        return self.powers[2] - self.powers[0] * (3 * self.variance + self.powers[0] ** 2)
+
+    def moved(self, move: Array) -> tuple[Array, Array, Array]:
+        """`E exp(move·x) − 1`, and its first two derivatives in `move`."""
+        powers = self.powers
+        return move * _series(powers, move, 1), _series(powers, move, 0), _series(powers[1:], move, 0)
+
+    def remainder(self, move: Array, reach: Array) -> Array:
+        """A bound on the error of the first derivative in `moved`, if `|x| ≤ reach`."""
+        z = jnp.abs(move) * reach
+        # For z ≤ 2, exp(z) ≤ 1 + z + 1.1 z².
+        bound = self.powers[-1] * jnp.abs(move) ** (ORDER - 1) * z * (1 + z + 1.1 * z**2) / math.factorial(ORDER)
+        return jnp.where(z <= 2, bound, jnp.inf)
+
+
+def expand(rows: Rows, multiplier: Array, top: Array, centre: Array, scale: Array, removes: bool) -> Expansion:
+    """One pass over `rows`, which holds values and perhaps log weights. `λ(R − top)` must be at most 0.
+
+    With `removes`, a value of `−inf` has no weight.
+    """
+    weighted = len(rows.arrays) > 1
+    shift = jnp.zeros_like(top)
+    if weighted:
+        shift = rows.max(lambda values, logs, *rest: exponent(values, *rest) + logs, multiplier, top)
+
+    def terms(values: Array, *rest: Array) -> list[Array]:
+        *logs, multiplier, top, centre, scale, shift = rest
+        mass = jnp.exp(exponent(values, multiplier, top) + (logs[0] - shift if weighted else 0))
+        mass = jnp.where(values == -jnp.inf, 0, mass) if removes else mass
+        x = jnp.clip((values - centre) * scale, -huge(values), huge(values))
+        powers = _powers(mass * x, x)
+        return [mass, jnp.abs(powers[0]), *powers]
+
+    mass, *others = rows.sums(terms, multiplier, top, centre, scale, shift)
+    spread, *powers = (total * (1 / mass) for total in others)
+    return Expansion(jnp.log(mass) + shift, spread, powers)
+
+
+def expand_base(rows: Rows, centre: Array, scale: Array, log_count: Array, removes: bool) -> Expansion:
+    """`expand` at `λ = 0` for equal weights, with the root mean square standing in for the spread."""
+
+    def terms(values: Array, centre: Array, scale: Array) -> list[Array]:
+        x = (values - centre) * scale
+        x = jnp.where(values == -jnp.inf, 0, x) if removes else x
+        return _powers(x, x)
+
+    powers = [total * jnp.exp(-log_count) for total in rows.sums(terms, centre, scale)]
+    return Expansion(log_count, jnp.sqrt(powers[1]), powers)
+
+
+def _powers(first: Array, x: Array) -> list[Array]:
+    return list(itertools.accumulate([first] + [x] * (ORDER - 1), operator.mul))
+
+
+def exponent(values: Array, multiplier: Array, top: Array) -> Array:
+    return multiplier * (values - top)
+
+
+def after(here: Expansion, length: Array, move: Array) -> tuple[Array, Array, Array, Array]:
+    """The gain in divergence, the mean, the gain in `ψ` and the variance, after a move from `length`."""
+    growth, first, second = here.moved(move)
+    growth, first = jnp.where(move == 0, 0, growth), jnp.where(move == 0, here.powers[0], first)
+    mean, log_growth = first / (1 + growth), jnp.log1p(growth)
+    gain = length * (mean - here.powers[0]) + move * mean - log_growth
+    return gain, mean, log_growth, second / (1 + growth) - mean**2
+
+
+def toward_target(here: Expansion, low: Array, high: Array, reach: Array) -> Step:
+    """The step that brings the mean of `x`, which lies in `[low, high]`, to 0."""
+    mean, variance = here.powers[0], here.variance
+    # Halley's method on the logit of the mean's place in the range, which is linear far out.
+    below, above = 1 / (mean - low), 1 / (high - mean)
+    newton = -jnp.log1p(mean * above * (1 - high / low)) / (variance * (below + above))
+    bend = here.skew / variance + variance * (above - below)
+    move = rough = newton / jnp.clip(1 + newton * bend / 2, 0.5, 2)
+    for _ in range(2):
+        growth, first, second = here.moved(move)
+        move -= first * (1 + growth) / (second * (1 + growth) - first**2)
+    move = jnp.where(_is_local(here, move, rough), move, rough)
+    error = jnp.abs(here.moved(move)[1]) + here.remainder(move, reach)
+    return Step(mean, move, jnp.abs(mean) / here.spread, error / here.spread)
+
+
+def toward_radius(
+    here: Expansion, groups: Groups, length: Array, excess: Array, room: Array, reach: Array, size: Array
+) -> Step:
+    """The step that lowers the divergence by `excess`. The greedy weights exceed the radius by `room`."""
+    variance, lengths = groups.mean(here.variance), groups.each(length)
+    # Newton's method in λ², on the logarithm of the divergence that is left before the limit.
+    left = room - excess
+    needed = 2 * left * jnp.log1p(-excess / room) / variance
+    move = needed / (jnp.sqrt(length**2 + needed) + length)
+    bend = groups.mean(here.skew) / variance * (length / 2 + move / 3) / (length + move / 2)
+    bend += variance * (length + move / 2) / left / 2
+    needed /= jnp.clip(1 + move * bend, 0.5, 2)
+    move = rough = needed / (jnp.sqrt(length**2 + needed) + length)
+    for _ in range(2):
+        gain, _, _, slope = after(here, lengths, groups.each(move))
+        move -= (excess + groups.mean(gain)) / ((length + move) * groups.mean(slope))
+    move = jnp.where(groups.all(_is_local(here, groups.each(move), groups.each(rough))), move, rough)
+    truncation = groups.mean(here.remainder(groups.each(move), reach)) * (length + 2 * jnp.abs(move))
+    error = jnp.abs(excess + groups.mean(after(here, lengths, groups.each(move))[0])) + truncation
+    # Moments about a far centre have lost digits, and prove nothing.
+    centred = groups.all(jnp.abs(lengths * here.powers[0]) <= 4)
+    return Step(excess, move, *(jnp.where(centred, x / size, jnp.inf) for x in (jnp.abs(excess), error)))
+
+
+def _is_local(here: Expansion, polished: Array, rough: Array) -> Array:
+    """Whether the polynomial is a better guide than the rough step that it started from."""
+    last_term = here.powers[-1] * jnp.abs(polished) ** (ORDER - 2) / math.factorial(ORDER - 1)
+    return (last_term <= 0.1 * here.variance) & (jnp.abs(polished - rough) <= 0.5 * jnp.abs(rough))
+
+
+def _series(coefficients: Sequence[Array], x: Array, first: int) -> Array:
+    """`Σ_j c_j x^j / (j + first)!`."""
+    total = coefficients[-1] * (1 / math.factorial(len(coefficients) - 1 + first))
+    for j in range(len(coefficients) - 2, -1, -1):
+        total = total * x + coefficients[j] * (1 / math.factorial(j + first))
+    return total

@@ -1,0 +1,117 @@
+"""Where a search for several multipliers stands, and how far that is from optimal."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from relent._linalg import divide, epsilon, finite_or_zero, matmul
+from relent.dual.hessian import Design
+from relent.dual.model import Need
+from relent.dual.problem import Problem, Target
+from relent.dual.weighing import Weighing, normalize, stiff_mean, weigh
+
+
+class Iterate(NamedTuple):
+    """Multipliers, with their weights and moments.
+
+    Scores are carried from step to step, not made anew from `λ·R − ν`. Their rounding then stays
+    fixed, as a tiny change in the data would, and Newton's method converges below it.
+
+    Attributes:
+        multiplier: `λ`.
+        normalizer: `ν`.
+        weighing: The scores and weights.
+        anchor: A point near the mean, from which moments are taken.
+        drift: `Σ π (R − anchor)`.
+        spread: `Σ |π (R − anchor)|`, which makes residuals relative.
+    """
+
+    multiplier: Array
+    normalizer: Array
+    weighing: Weighing
+    anchor: Array
+    drift: Array
+    spread: Array
+
+    @property
+    def mean(self) -> Array:
+        return self.anchor + self.drift
+
+    def need(self, target: Target, active: Array) -> Need:
+        """How the means must move. Columns that are not `active` need nothing."""
+        taken = self.drift + target.give * self.multiplier
+        least = (target.lower - self.anchor) - taken
+        if target.upper is None:
+            return Need(jnp.where(active, least, 0), None)
+        return Need(jnp.where(active, least, -jnp.inf), jnp.where(active, (target.upper - self.anchor) - taken, jnp.inf))
+
+    def size(self, target: Target) -> Array:
+        """The magnitude of the terms that cancel in each column's residual."""
+        return self.spread + jnp.abs(target.give * self.multiplier)
+
+    def error(self, target: Target, miss: Array) -> Array:
+        """The largest relative `miss`."""
+        return jnp.max(jnp.where(miss == 0, 0, jnp.abs(miss) / self.size(target)))
+
+
+class Result(NamedTuple):
+    """How a search ended. `certificate` is zero unless it proves the target infeasible."""
+
+    iterate: Iterate
+    error: Array
+    converged: Array
+    certificate: Array
+    steps: Array
+
+
+def rounding(mean: Array, spread: Array) -> Array:
+    """How far rounding alone can put a target from a combination of other columns' targets."""
+    return jnp.minimum(2 * epsilon(mean) * jnp.abs(mean), 1e-3 * spread) + 4 * epsilon(mean) * spread
+
+
+def reweigh(problem: Problem, raw: Array) -> Weighing:
+    """The weights of `raw` scores, normalized if the problem asks for it."""
+    return (normalize if problem.normalized else weigh)(problem.generator, problem.measure, raw)
+
+
+def observe(problem: Problem, multiplier: Array, normalizer: Array, weighing: Weighing, near: Array) -> Iterate:
+    """Take the moments of `weighing`: about the target if it is an equality, else about `near`."""
+    target, measure = problem.goal, problem.measure
+    assert isinstance(target, Target)
+    lower, upper = target.limits
+    anchor = jnp.where((lower == upper) & (target.give == 0), lower, near) if problem.normalized else 0 * near
+    terms = weighing.weights[:, None] * (problem.values - anchor[None])
+    drift, spread = (measure.across(jnp.sum(x, axis=0)) for x in (terms, jnp.abs(terms)))
+    return Iterate(multiplier, normalizer, weighing, anchor, drift, spread)
+
+
+def begin(problem: Problem, start: Array | None, active: Array) -> Iterate:
+    """The iterate at `start`, less any entries whose sign the target does not allow."""
+    target, measure, generator = problem.goal, problem.measure, problem.generator
+    assert isinstance(target, Target)
+    near = target.lower
+    if target.upper is not None or target.softness is not None:
+        near = measure.weigh(measure.weights / measure.sum(measure.weights), problem.values)
+    near = near if problem.normalized else jnp.zeros_like(near)
+    raw = jnp.zeros_like(measure.weights) - generator.origin
+    raw = raw if problem.offset is None else raw + problem.offset
+    multiplier = jnp.zeros_like(near)
+    if start is not None:
+        multiplier = jnp.where(active & jnp.isfinite(target.binding(start)), finite_or_zero(start), 0)
+        raw += matmul(problem.values - near[None], multiplier)
+    weighing = reweigh(problem, raw)
+    return observe(problem, multiplier, weighing.shift + jnp.sum(multiplier * near), weighing, near)
+
+
+def design_at(problem: Problem, here: Iterate, active: Array) -> Design:
+    """The Hessian's design matrix, in units of each column's spread."""
+    values, measure, weighing = problem.values, problem.measure, here.weighing
+    anchor, centre = here.anchor, here.drift
+    if not problem.normalized:
+        centre = jnp.zeros_like(centre)
+    elif not problem.generator.is_kl:
+        anchor += stiff_mean(measure, weighing, values - anchor[None])
+        centre = stiff_mean(measure, weighing, values - anchor[None])
+    unit = jnp.where(here.spread > 0, here.spread, 1)
+    return Design(values, weighing.stiffness, anchor, centre, divide(active.astype(unit.dtype), unit), measure)

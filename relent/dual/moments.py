@@ -1,0 +1,73 @@
+"""Passes over the samples for the KL solver, arranged for the hardware."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from relent._platform import CACHE_BLOCK, EVEN_SPLIT, FOLD, LONG_ROW, SHORT_ROW
+from relent.dual.measure import Axis
+
+Terms = Callable[..., Sequence[Array]]
+
+
+class Rows:
+    """Arrays of shape `(..., n)`, reduced along each row. Results have the leading shape.
+
+    XLA runs one reduction per kernel, and would store the exponentials between them. With `fold`, all
+    the terms are first summed over `FOLD` samples by one variadic reduction, which keeps them in
+    registers. That reshapes the sample axis, so it is for data on one device.
+    """
+
+    def __init__(self, arrays: Sequence[Array], axis: Axis, fold: bool) -> None:
+        self.arrays, self.axis, self.fold = arrays, axis, fold
+        self.shape, self.length = arrays[0].shape[:-1], arrays[0].shape[-1]
+        self.transposed = fold and self.length <= SHORT_ROW and math.prod(self.shape) >= 4 * FOLD
+        self.stored = [x.reshape(-1, self.length).T for x in arrays] if self.transposed else arrays
+
+    def max(self, term: Callable[..., Array], *scalars: Array) -> Array:
+        """The largest `term(*arrays, *scalars)` in each row."""
+        return self.axis.max_across(jnp.max(term(*self.arrays, *(x[..., None] for x in scalars)), axis=-1))
+
+    def min(self, term: Callable[..., Array]) -> Array:
+        """The least `term(*arrays)` in each row."""
+        return -self.axis.max_across(-jnp.min(term(*self.arrays), axis=-1))
+
+    def sums(self, terms: Terms, *scalars: Array) -> list[Array]:
+        """The sum in each row of each of `terms(*arrays, *scalars)`."""
+        if not self.fold:
+            return [self.axis.across(x.sum(-1)) for x in terms(*self.arrays, *(x[..., None] for x in scalars))]
+        folded = functools.partial(self._folded, terms, [jnp.broadcast_to(x, self.shape) for x in scalars])
+        blocks = self.length // CACHE_BLOCK if self.length >= 4 * CACHE_BLOCK else 1
+        multiple = FOLD * (EVEN_SPLIT if self.length >= LONG_ROW // 8 else 1)
+        size = self.length // (blocks * multiple) * multiple
+        parts = [folded(0, size, FOLD)] if blocks == 1 and size else []
+        if blocks > 1:
+            each = jax.lax.map(lambda block: folded(block * size, size, FOLD), jnp.arange(blocks))
+            parts.append([x.sum(0) for x in each])
+        if rest := self.length - blocks * size:
+            parts.append(folded(blocks * size, rest, rest))
+        return [functools.reduce(jnp.add, pieces).reshape(self.shape) for pieces in zip(*parts, strict=True)]
+
+    def _folded(self, terms: Terms, scalars: list[Array], start: Array | int, size: int, fold: int) -> list[Array]:
+        """The sums over `size` samples from `start`."""
+        along = 0 if self.transposed else len(self.shape)
+
+        def cut(x: Array) -> Array:
+            part = jax.lax.dynamic_slice_in_dim(x, start, size, along)
+            return part.reshape(*x.shape[:along], fold, size // fold, *x.shape[along + 1 :])
+
+        per_row = (x.reshape(1, 1, -1) if self.transposed else x[..., None, None] for x in scalars)
+        partial = _sum_together(terms(*map(cut, self.stored), *per_row), along)
+        if size // fold <= SHORT_ROW // FOLD:
+            return _sum_together(partial, along)
+        return [x.sum(along) for x in partial]
+
+
+def _sum_together(terms: Sequence[Array], dimension: int) -> list[Array]:
+    zeros = [np.zeros((), x.dtype) for x in terms]
+    return jax.lax.reduce(list(terms), zeros, lambda a, b: list(map(jax.lax.add, a, b)), (dimension,))

@@ -1,0 +1,170 @@
+"""The dual problem and its answer.
+
+With scores `y_i = θ_i + λ·R_i − ν`, the densities are `ξ_i = f*'(y_i)` and the weights `π_i = μ_i ξ_i`.
+The normalizer `ν` makes the weights sum to 1, and a goal fixes the multiplier `λ`.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from relent._pytree import pytree, static
+from relent.dual.measure import Measure
+from relent.generators import Divergence
+from relent.status import Status
+
+
+class Target(NamedTuple):
+    """`lower ≤ Σ π R ≤ upper`, where a miss of `v` costs `v² / (2·softness)`.
+
+    `upper=None` stands for `upper = lower`, and `softness=None` for 0, known while tracing.
+    """
+
+    lower: Array
+    upper: Array | None = None
+    softness: Array | None = None
+
+    @property
+    def limits(self) -> tuple[Array, Array]:
+        return self.lower, self.lower if self.upper is None else self.upper
+
+    @property
+    def give(self) -> Array:
+        """The softness as an array."""
+        return jnp.zeros_like(self.lower) if self.softness is None else self.softness
+
+    @property
+    def is_valid(self) -> Array:
+        lower, upper = self.limits
+        ordered = (lower <= upper) & (lower < jnp.inf) & (upper > -jnp.inf)
+        return jnp.all(ordered & (self.give >= 0) & (self.give < jnp.inf))
+
+    def binding(self, multiplier: Array) -> Array:
+        """The limit that a multiplier of this sign presses on: the one with the least `λ·c`."""
+        lower, upper = self.limits
+        return jnp.where(multiplier < 0, upper, lower)
+
+    def least(self, multiplier: Array, anchor: Array | float = 0.0) -> Array:
+        """The least `λ·(c − anchor)` over the target, as if it were hard."""
+        limit = self.binding(multiplier) - anchor
+        return jnp.sum(multiplier * jnp.where((multiplier == 0) & jnp.isinf(limit), 0, limit))
+
+
+class Radius(NamedTuple):
+    """The divergence equals `radius`. With a `target`, column 0 is the reward and the rest must meet it."""
+
+    radius: Array
+    target: Target | None = None
+
+
+class Size(NamedTuple):
+    """`1 / Σ μ ξ²` equals `fraction`."""
+
+    fraction: Array
+
+
+class Tilt(NamedTuple):
+    """The multiplier is given."""
+
+    multiplier: Array
+
+
+Goal = Target | Radius | Size | Tilt
+
+
+@pytree
+class Problem:
+    """Everything that a solution depends on.
+
+    Attributes:
+        values: `R`: `(n,)`, `(groups, n)` or `(n, k)`.
+        measure: `μ`: `(n,)` or `(groups, n)`.
+        generator: `f`.
+        goal: What fixes `λ`.
+        offset: `θ`, `(n,)`, or None for 0. Only problems with `(n, k)` values take one.
+        normalized: Whether `Σ π = 1` is required. If not, `ν = 0`, as in a projection onto a polytope.
+    """
+
+    values: Array
+    measure: Measure
+    generator: Divergence
+    goal: Goal
+    offset: Array | None = None
+    normalized: bool = static(default=True)
+
+    @property
+    def has_columns(self) -> bool:
+        return self.values.ndim > self.measure.weights.ndim
+
+    @property
+    def finite_rows(self) -> Array:
+        finite = jnp.isfinite(self.values)
+        return jnp.all(finite, axis=1) if self.has_columns else finite
+
+    @property
+    def is_valid(self) -> Array:
+        """Whether the samples and their weights state a problem."""
+        return self.measure.valid & ~self.measure.any(self.measure.support & ~self.finite_rows)
+
+
+class Point(NamedTuple):
+    """The differentiable part of an answer.
+
+    Attributes:
+        multiplier: `λ`, with 0 in place of an infinite entry.
+        normalizer: `ν` for that finite multiplier, `(1,)` or `(groups, 1)`.
+        score: `y`, which is `−inf` where a sample is left out.
+        density: `ξ`, finite. A sample of zero base weight has the density that it would be given.
+        weights: `π`, and NaN if the status is not ok.
+        mean: `Σ π R`.
+        divergence: `Σ μ f(ξ)`.
+    """
+
+    multiplier: Array
+    normalizer: Array
+    score: Array
+    density: Array
+    weights: Array
+    mean: Array
+    divergence: Array
+
+
+class Outcome(NamedTuple):
+    """The part of an answer that has no derivative.
+
+    Attributes:
+        status: A `Status`.
+        steps: Iterations used.
+        residual: The relative error that was compared with the tolerance.
+        free: Which multipliers move with the data. The others are held fixed in derivatives.
+        edge: +1 or −1 where the multiplier is really infinite, else 0.
+        certificate: The direction that proves infeasibility, else 0.
+        centre: Roughly the mean under the Hessian's weights, per column or as `(..., 1)` per group.
+        unit: A typical distance of each column from its mean, to keep squares in range.
+    """
+
+    status: Array
+    steps: Array
+    residual: Array
+    free: Array
+    edge: Array
+    certificate: Array
+    centre: Array
+    unit: Array
+
+
+class Options(NamedTuple):
+    """How hard to try, and the multiplier to start from (None for no preference)."""
+
+    tolerance: Array | float
+    max_steps: Array | int
+    start: Array | None = None
+
+
+def verdict(valid: Array, infeasible: Array | bool, boundary: Array | bool, converged: Array | bool) -> Array:
+    """The status, as int32. Earlier arguments take precedence, but a boundary must have converged."""
+    status = jnp.where(boundary, Status.BOUNDARY.value, Status.SOLVED.value)
+    status = jnp.where(converged, status, Status.NOT_CONVERGED.value)
+    status = jnp.where(infeasible, Status.INFEASIBLE.value, status)
+    return jnp.where(valid, status, Status.INVALID_INPUT.value).astype(jnp.int32)

@@ -1,0 +1,42 @@
+"""The dual's entry point: choose a solver, and attach the derivative rule to its answer."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from relent._failure import isolate
+from relent.dual.columns import solve_columns, tilt_columns
+from relent.dual.constrained import solve_constrained
+from relent.dual.exponential import solve_exponential
+from relent.dual.implicit import differentiable
+from relent.dual.problem import Options, Outcome, Point, Problem, Radius, Target, Tilt
+from relent.dual.ray import solve_ray
+from relent.status import is_ok
+
+
+def solve_dual(problem: Problem, options: Options) -> tuple[Point, Outcome]:
+    """Solve `problem`. The point is differentiable in it, and passes it no derivative on failure."""
+    point, outcome = _solve(*jax.lax.stop_gradient((problem, options)))
+    return differentiable(isolate(is_ok(outcome.status), problem), point, outcome), outcome
+
+
+def _solve(problem: Problem, options: Options) -> tuple[Point, Outcome]:
+    goal = problem.goal
+    if problem.has_columns:
+        if isinstance(goal, Tilt):
+            return tilt_columns(problem)
+        return (solve_constrained if isinstance(goal, Radius) else solve_columns)(problem, options)
+    if isinstance(goal, Target) and (goal.upper is not None or goal.softness is not None):
+        return _as_one_column(problem, options)
+    if problem.generator.is_kl and isinstance(goal, Target | Radius):
+        return solve_exponential(problem, options)
+    return solve_ray(problem, options)
+
+
+def _as_one_column(problem: Problem, options: Options) -> tuple[Point, Outcome]:
+    goal, start = jax.tree.map(jnp.atleast_1d, (problem.goal, options.start))
+    column = dataclasses.replace(problem, values=problem.values[:, None], goal=goal)
+    point, outcome = solve_columns(column, options._replace(start=start))
+    numbers = {name: getattr(outcome, name)[0] for name in ("free", "edge", "certificate", "unit")}
+    return point._replace(multiplier=point.multiplier[0], mean=point.mean[0]), outcome._replace(**numbers)

@@ -1,0 +1,127 @@
+"""From scores to weights: the normalizer `ν` for a given multiplier."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from relent._linalg import divide, epsilon, huge, tiny
+from relent._root import Probe, default_tolerance, find_root
+from relent.dual.measure import Measure
+from relent.dual.problem import Point, Problem
+from relent.generators import Divergence
+from relent.status import is_ok
+
+
+class Weighing(NamedTuple):
+    """Weights and the scores that give them.
+
+    Attributes:
+        score: The scores, measured from the generator's origin.
+        density: `ξ`.
+        weights: `π = μ ξ`.
+        stiffness: `dπ/dy`, the weights of the Hessian.
+        shift: What was subtracted from the raw scores, per group.
+        converged: Whether the weights sum to 1 in every group.
+    """
+
+    score: Array
+    density: Array
+    weights: Array
+    stiffness: Array
+    shift: Array
+    converged: Array
+
+
+def weigh(generator: Divergence, measure: Measure, score: Array) -> Weighing:
+    """The weights of `score` as it is. They are infinite past a pole."""
+    density = generator.density(score)
+    if generator.is_kl:
+        weights = stiffness = jnp.where(measure.support, jnp.exp(measure.log_weights + score), 0)
+    else:
+        weights = jnp.where(measure.support, measure.weights * density, 0)
+        stiffness = measure.weights * generator.curvature(density)
+    shift = jnp.zeros_like(measure.sum(score))
+    return Weighing(score, density, weights, stiffness, shift, jnp.all(shift == 0))
+
+
+def normalize(generator: Divergence, measure: Measure, raw: Array, best: Array | None = None) -> Weighing:
+    """Shift `raw` scores so that the weights sum to 1 in each group.
+
+    KL has a closed form. Otherwise the unknown is the score of the best sample, starting from `best`
+    or from where it is. The other scores are reached from it by differences, which do not cancel.
+    """
+    if generator.is_kl:
+        logits = jnp.where(measure.support, raw, -jnp.inf)
+        logits = logits if measure.kind == "uniform" else logits + measure.log_weights
+        top = measure.max(logits)
+        scaled = jnp.exp(logits - top)
+        mass = measure.sum(scaled)
+        log_mass = jnp.log(mass) + (measure.max(measure.log_weights) if measure.kind == "uniform" else 0)
+        score, weights = (raw - top) - log_mass, scaled / mass
+        return Weighing(score, jnp.exp(score), weights, weights, top + log_mass, jnp.all(jnp.isfinite(log_mass)))
+
+    top = measure.max(jnp.where(measure.support, raw, -jnp.inf))
+    gap, smooth, base_mass = raw - top, generator.unclipped, measure.sum(measure.weights)
+    even = smooth.score(1 / base_mass)
+
+    def probe(level: Array, memo: None) -> Probe:
+        trial = weigh(generator, measure, level + gap)
+        mass, slope = measure.sum(trial.weights), measure.sum(trial.stiffness)
+        # Newton's method on f'(mean density), which is linear in the level if the scores are all equal.
+        typical = mass / base_mass
+        move = (even - smooth.score(typical)) * smooth.compliance(typical) * base_mass / slope
+        newton = (1 - mass) / slope
+        move = jnp.where(jnp.isfinite(move) & (jnp.abs(mass - 1) > 0.01), move, newton)
+        unresolved = jnp.abs(newton) <= 2 * epsilon(raw) * jnp.abs(level)
+        done = (jnp.abs(mass - 1) <= default_tolerance(raw) / 4) | unresolved
+        return Probe(mass - 1, level + move, done, memo)
+
+    start = top if best is None else best
+    start = jnp.where(jnp.isfinite(smooth.density(start)) & (smooth.density(start) > 0), start, even)
+    level = find_root(probe, start, None, wanted=jnp.isfinite(top)).point
+    # A level that underflows lands on the pole. The best samples then take the missing mass below.
+    level = jnp.where(level == 0, -tiny(raw), level)
+    return _fill(generator, measure, weigh(generator, measure, level + gap), top - level)
+
+
+def _fill(generator: Divergence, measure: Measure, near: Weighing, shift: Array) -> Weighing:
+    """Take the last Newton step on the densities, where it is not lost in the level's rounding."""
+    curvature = generator.curvature(near.density)
+    share = divide(curvature, measure.sum(near.stiffness))
+    density = jnp.clip(near.density + share * (1 - measure.sum(near.weights)), *generator.limits)
+    weights = jnp.where(measure.support, measure.weights * density, 0)
+    converged = jnp.all(jnp.abs(measure.sum(weights) - 1) <= 4 * default_tolerance(weights))
+    stiffness = measure.weights * generator.curvature(density)
+    return Weighing(near.score, density, weights, stiffness, shift, converged)
+
+
+def divergence_of(generator: Divergence, measure: Measure, weighing: Weighing) -> Array:
+    """`Σ μ f(ξ)`, averaged over groups, summed from non-negative terms."""
+    if generator.is_kl:
+        y, weights = weighing.score, weighing.weights
+        # π·y − (π − μ), with the difference taken by expm1 while it is small.
+        gain = jnp.where(y < 1, measure.weights * jnp.expm1(y), weights - measure.weights)
+        terms = jnp.where(weights > 0, weights * y, 0) - gain
+    else:
+        terms = measure.weights * generator.value(weighing.density)
+    return jnp.maximum(measure.total(jnp.where(measure.support, terms, 0)), 0)
+
+
+def point_of(
+    problem: Problem, weighing: Weighing, usable: Array, duals: tuple[Array, Array], mean: Array, status: Array
+) -> Point:
+    """The answer made of `weighing` and `duals = (λ, ν)`. Samples that are not `usable` are left out."""
+    generator = problem.generator
+    density = jnp.minimum(weighing.density, huge(mean)) if generator.is_kl else weighing.density
+    density = jnp.where(usable & jnp.isfinite(density), density, 0)
+    score = jnp.where(usable, weighing.score, -jnp.inf)
+    divergence = divergence_of(generator, problem.measure, weighing._replace(score=score, density=density))
+    weights = jnp.where(is_ok(status), weighing.weights, jnp.nan)
+    return Point(*duals, score + generator.origin, density, weights, mean, divergence)
+
+
+def stiff_mean(measure: Measure, weighing: Weighing, values: Array) -> Array:
+    """The mean of `values` under the Hessian's weights: `(k,)` for columns, else `(..., 1)`."""
+    share = divide(weighing.stiffness, measure.sum(weighing.stiffness))
+    return measure.weigh(share, values) if values.ndim > share.ndim else measure.sum(share * values)

@@ -1,0 +1,131 @@
+"""The log-partition function, its Legendre transform and the dual objective, as plain numbers."""
+
+import functools
+from collections.abc import Hashable
+from typing import Any, Unpack
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from relent._compiled import pose
+from relent._failure import isolate, spoil
+from relent._inputs import as_float, as_number
+from relent._linalg import finite_or_zero
+from relent._request import (
+    Base,
+    Request,
+    read_base,
+    read_divergence,
+    read_matching,
+    read_samples,
+    read_target,
+    recentre,
+)
+from relent.dual.measure import combine
+from relent.dual.problem import Target, Tilt
+from relent.dual.solve import solve_dual
+from relent.generators import Divergence
+from relent.solution import assemble
+from relent.status import Status
+
+
+def log_partition(values: Any, multiplier: Any, **base: Unpack[Base]) -> Array:
+    """`ψ(λ) = log Σ μ_i exp(λ·R_i)`, with `μ` normalized to sum to 1.
+
+    `values` is `(n,)` or `(n, k)` and `multiplier` is `()` or `(k,)`. The keywords are `base_weights`,
+    `base_log_weights` and `axis_name`, as for `solve`. Input that `tilt` refuses gives NaN.
+
+    >>> print(f"{log_partition([-1.0, 1.0], 1.0):.5f}")  # log cosh 1
+    0.43378
+    """
+    array, _ = read_samples(values, "values", (1, 2), "(n,) or (n, k)")
+    goal = Tilt(read_matching(multiplier, "multiplier", array, values))
+    request, axis_name = _request(Request(array, goal), values, None, **base)
+    return _log_partition(recentre(request, False), axis_name)
+
+
+def rate_function(values: Any, target: Any, *, divergence: Divergence | None = None, **base: Unpack[Base]) -> Array:
+    """`ψ*(c)`: the least divergence at which the mean meets the target, and the optimal value of `solve`.
+
+    It is finite on the edge of what the samples can reach, `+inf` beyond it, and NaN for invalid input
+    or if the solve does not converge. For a soft target it includes the price of the miss. Its
+    derivative in the target is the multiplier.
+
+    >>> print(f"{rate_function([0, 1], 1):.5f} {rate_function([0, 1], 2)}")  # log 2
+    0.69315 inf
+    """
+    array, _ = read_samples(values, "values", (1, 2), "(n,) or (n, k)")
+    request, axis_name = _request(Request(array, read_target(target, array, values)), values, divergence, **base)
+    return _rate_function(recentre(request, False), axis_name)
+
+
+def dual_value(
+    values: Any,
+    target: Any,
+    multiplier: Any,
+    normalizer: Any,
+    divergence: Divergence | None = None,
+    **base: Unpack[Base],
+) -> Array:
+    """`g(λ, ν) = λ·c − ν − Σ μ_i f*(λ·R_i − ν)`, a lower bound on `rate_function` that a solution attains.
+
+    For a `Between`, `λ·c` is its least value over the range, less `softness·λ²/2`. The result is `−inf`
+    outside the dual's domain, and NaN for invalid input. `divergence` is `KL()` by default.
+    """
+    array, _ = read_samples(values, "values", (1, 2), "(n,) or (n, k)")
+    duals = read_matching(multiplier, "multiplier", array, values), as_number(normalizer, "normalizer")
+    request, axis_name = _request(Request(array, read_target(target, array, values)), values, divergence, **base)
+    return _dual_value(request, duals, axis_name)
+
+
+def _request(
+    request: Request,
+    owner: Any,
+    divergence: Divergence | None,
+    *,
+    base_weights: Any = None,
+    base_log_weights: Any = None,
+    axis_name: Hashable | None = None,
+) -> tuple[Request, Hashable | None]:
+    rows = request.values.shape[:1]
+    weights, log_weights = read_base(base_weights, base_log_weights, rows, owner)
+    generator = read_divergence(divergence, rows)
+    return request._replace(weights=weights, log_weights=log_weights, divergence=generator), axis_name
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _log_partition(request: Request, axis_name: Hashable | None) -> Array:
+    problem, options, origin = pose(request, False, axis_name)
+    return assemble(problem, *solve_dual(problem, options), origin, False).normalizer
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _rate_function(request: Request, axis_name: Hashable | None) -> Array:
+    problem, options, _ = pose(request, False, axis_name)
+    point, outcome = solve_dual(problem, options)
+    ok, target = outcome.status <= Status.BOUNDARY.value, problem.goal
+    assert isinstance(target, Target)
+    value = point.divergence
+    if target.softness is not None:
+        value += jnp.sum(isolate(ok, target.softness) * point.multiplier**2) / 2
+    fill = jnp.where(outcome.status == Status.INFEASIBLE.value, jnp.inf, jnp.nan)
+    return spoil(ok, value, (problem.values, problem.measure.weights, problem.generator, target), fill)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _dual_value(request: Request, duals: tuple[Array, Array], axis_name: Hashable | None) -> Array:
+    problem, _, _ = pose(request, False, axis_name)
+    measure, generator, target = problem.measure, problem.generator, problem.goal
+    assert isinstance(target, Target)
+    multiplier, normalizer = (as_float(x, problem.values.dtype) for x in duals)
+    slope = combine(finite_or_zero(problem.values), multiplier) - normalizer
+    # A sample of zero weight is kept for the derivative in that weight, unless its term is infinite.
+    counted = measure.support | (problem.finite_rows & jnp.isfinite(generator.conjugate(jax.lax.stop_gradient(slope))))
+    slope = jnp.where(counted, slope, 0)
+    if generator.is_kl and measure.kind == "log":
+        expected = measure.total(jnp.exp(measure.log_weights + slope)) - 1
+    else:
+        expected = measure.total(measure.weights * generator.conjugate(slope))
+    value = target.least(multiplier) - jnp.sum(target.give * multiplier**2) / 2 - normalizer - expected
+    return spoil(problem.is_valid & target.is_valid, value, (request, duals))

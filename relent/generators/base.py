@@ -1,0 +1,113 @@
+"""What the dual needs to know about a generator."""
+
+import abc
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from relent._linalg import finite_or_zero, huge
+
+
+class Divergence(abc.ABC):
+    """A convex `f` with `f(1) = f'(1) = 0`, standing for the divergence `Σ μ_i f(ξ_i)`.
+
+    Every method acts on each element. Solvers work with the *score* `f'(ξ) − origin`. A generator
+    whose `f'` has a finite limit puts its origin there, so that scores near the limit keep their
+    relative precision.
+    """
+
+    @property
+    def is_kl(self) -> bool:
+        """Whether this is known, while tracing, to be KL, whose normalizer has a closed form."""
+        return False
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether `limits` can differ from `(0, inf)`."""
+        return False
+
+    @property
+    def limits(self) -> tuple[ArrayLike, ArrayLike]:
+        """The least and the largest density."""
+        return 0.0, jnp.inf
+
+    @property
+    def origin(self) -> ArrayLike:
+        """The slope at which the score is zero."""
+        return 0.0
+
+    @property
+    def unclipped(self) -> "Divergence":
+        """The same `f` without limits laid over it."""
+        return self
+
+    def is_valid(self, like: Array) -> ArrayLike:
+        """Whether the parameters define a divergence between probability weights. `like` gives the dtype."""
+        return True
+
+    @abc.abstractmethod
+    def forbids_zero(self, like: Array) -> ArrayLike:
+        """Whether `f(0)` is infinite. `like` gives the dtype."""
+
+    @abc.abstractmethod
+    def value(self, density: Array) -> Array:
+        """`f(ξ)`."""
+
+    @abc.abstractmethod
+    def slope(self, density: Array) -> Array:
+        """`f'(ξ)`, strictly inside the limits."""
+
+    @abc.abstractmethod
+    def compliance(self, density: Array) -> Array:
+        """`1 / f''(ξ)`, strictly inside the limits."""
+
+    @abc.abstractmethod
+    def density(self, score: Array) -> Array:
+        """`f*'(score + origin)`, which lies within the limits and is `inf` past a pole."""
+
+    def score(self, density: Array) -> Array:
+        """The inverse of `density`."""
+        return self.slope(density) - self.origin
+
+    def is_free(self, density: Array) -> Array:
+        """Whether the density lies strictly inside the limits."""
+        lower, upper = self.limits
+        return (density > lower) & (density < upper)
+
+    def curvature(self, density: Array) -> Array:
+        """`f*''`, as a function of the density: finite, and zero on the limits."""
+        free = self.is_free(density)
+        compliance = self.unclipped.compliance(jnp.where(free, density, 1))
+        return jnp.where(free, jnp.minimum(compliance, huge(density)), 0)
+
+    def pin(self, density: Array) -> Array:
+        """`density` itself, but where it lies on a limit it follows that limit's derivative."""
+        lower, upper = self.limits
+        return jnp.where(density <= lower, lower, jnp.where(density >= upper, upper, density))
+
+    def drift(self, tangent: "Divergence", density: Array) -> tuple[Array, Array]:
+        """Changes of the pinned densities, and of `f'` at the free ones, as the parameters change."""
+        inner = jnp.where(self.is_free(density), density, 1)
+        return jax.jvp(lambda moved: (moved.pin(density), moved.slope(inner)), (self,), (tangent,))[1]
+
+    def conjugate(self, slope: Array) -> Array:
+        """`f*(y) = sup_ξ (y·ξ − f(ξ))`, which is `inf` past a pole."""
+        density = _density_at(self, slope)
+        finite = jnp.isfinite(density)
+        density = jnp.where(finite, density, 1)
+        return jnp.where(finite, slope * density - self.value(density), density * jnp.inf)
+
+
+@jax.custom_jvp
+def _density_at(generator: Divergence, slope: Array) -> Array:
+    return generator.density(slope - generator.origin)
+
+
+@_density_at.defjvp
+def _density_at_jvp(primals: tuple[Any, Array], tangents: tuple[Any, Array]) -> tuple[Array, Array]:
+    generator, density = primals[0], _density_at(*primals)
+    pinned, bent = generator.drift(tangents[0], finite_or_zero(density))
+    return density, pinned + generator.curvature(density) * (tangents[1] - bent)

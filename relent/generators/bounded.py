@@ -1,0 +1,123 @@
+"""Divergences that keep the density within a range."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from relent._inputs import as_array, as_number
+from relent._pytree import pytree
+from relent.generators.alpha import KL
+from relent.generators.base import Divergence
+
+
+@pytree
+class Bounded(Divergence):
+    """`divergence` with `lower ≤ ξ ≤ upper`: weight caps, trimmed calibration and CVaR.
+
+    The limits bound the ratio `ξ = π/μ` of the normalized weights, so they must enclose 1. Each is a
+    number or one value per sample, and is traced. `maximize(losses, inf, divergence=Bounded(KL(), 0, 1/α))`
+    has the mean of the worst fraction `α` of the losses as its `mean`.
+    """
+
+    divergence: Divergence
+    lower: Array | float
+    upper: Array | float
+
+    def __init__(self, divergence: Divergence, lower: ArrayLike = 0.0, upper: ArrayLike = jnp.inf) -> None:
+        if not isinstance(divergence, Divergence):
+            raise TypeError(f"Bounded needs a divergence such as relent.KL() first, not {divergence!r}.")
+        lower, upper = (as_array(x, "a limit of Bounded") for x in (lower, upper))
+        vars(self).update(divergence=divergence, lower=lower, upper=upper)
+
+    @property
+    def is_bounded(self) -> bool:
+        return True
+
+    @property
+    def limits(self) -> tuple[ArrayLike, ArrayLike]:
+        lower, upper = self.divergence.limits
+        return jnp.where(self.lower < lower, lower, self.lower), jnp.where(self.upper > upper, upper, self.upper)
+
+    @property
+    def origin(self) -> ArrayLike:
+        return self.divergence.origin
+
+    @property
+    def unclipped(self) -> Divergence:
+        return self.divergence.unclipped
+
+    def is_valid(self, like: Array) -> ArrayLike:
+        return jnp.all(self.lower <= 1) & jnp.all(self.upper >= 1) & self.divergence.is_valid(like)
+
+    def forbids_zero(self, like: Array) -> ArrayLike:
+        return jnp.all(self.lower <= 0) & self.divergence.forbids_zero(like)
+
+    def value(self, density: Array) -> Array:
+        return self.divergence.value(density)
+
+    def slope(self, density: Array) -> Array:
+        return self.divergence.slope(density)
+
+    def compliance(self, density: Array) -> Array:
+        return self.divergence.compliance(density)
+
+    def score(self, density: Array) -> Array:
+        return self.divergence.score(density)
+
+    def density(self, score: Array) -> Array:
+        return jnp.clip(self.divergence.density(score), *self.limits)
+
+
+@pytree
+class Logit(Divergence):
+    """Deville and Särndal's logit distance, which keeps `lower < ξ < upper` smoothly.
+
+    With `l = lower`, `u = upper` and `0 ≤ l < 1 < u < inf`,
+    `f(x) = ((x − l) log((x − l)/(1 − l)) + (u − x) log((u − x)/(u − 1))) · (1 − l)(u − 1)/(u − l)`.
+    """
+
+    lower: Array | float
+    upper: Array | float
+
+    def __init__(self, lower: ArrayLike, upper: ArrayLike) -> None:
+        vars(self).update(lower=as_number(lower, "lower"), upper=as_number(upper, "upper"))
+
+    @property
+    def is_bounded(self) -> bool:
+        return True
+
+    @property
+    def limits(self) -> tuple[ArrayLike, ArrayLike]:
+        return self.lower, self.upper
+
+    def is_valid(self, like: Array) -> ArrayLike:
+        return (self.lower >= 0) & (self.lower < 1) & (self.upper > 1) & jnp.isfinite(self.upper)
+
+    @property
+    def _steepness(self) -> Array | float:
+        return 1 / (1 - self.lower) + 1 / (self.upper - 1)
+
+    def _rooms(self, density: Array) -> tuple[Array, Array]:
+        """The distances to the two limits, in units of those of `ξ = 1`."""
+        return (density - self.lower) / (1 - self.lower), (self.upper - density) / (self.upper - 1)
+
+    def forbids_zero(self, like: Array) -> ArrayLike:
+        return False
+
+    def value(self, density: Array) -> Array:
+        below, above = self._rooms(density)
+        return ((1 - self.lower) * KL().value(below) + (self.upper - 1) * KL().value(above)) / self._steepness
+
+    def slope(self, density: Array) -> Array:
+        below, above = self._rooms(density)
+        return jnp.log(below / above) / self._steepness
+
+    def compliance(self, density: Array) -> Array:
+        below, above = self._rooms(density)
+        return below * above
+
+    def density(self, score: Array) -> Array:
+        logit = self._steepness * score + jnp.log((1 - self.lower) / (self.upper - 1))
+        inset = (self.upper - self.lower) * jax.nn.sigmoid(-jnp.abs(logit))
+        return jnp.where(logit < 0, self.lower + inset, self.upper - inset)

@@ -1,0 +1,30 @@
+"""Targets that are ranges, or that may be missed at a price."""
+
+import math
+from typing import Any
+
+from relent._inputs import as_array, is_labelled
+from relent._pytree import pytree
+
+
+@pytree
+class Between:
+    """The target `lower ≤ E[values] ≤ upper`, for each column.
+
+    Each argument is one number for all columns, one per column, or a dict or Series that is matched to
+    the columns by name. Limits may be infinite, and `lower == upper` is an equality. Where
+    `softness > 0`, a miss of `v` adds `v² / (2·softness)` to the objective instead of being forbidden,
+    so softness is in the column's units squared. A dict of softness may leave out the hard columns.
+
+    >>> import relent
+    >>> print(f"{relent.solve([1, 2, 3, 4, 5, 6], relent.Between(4.5, 5)).mean:.3f}")
+    4.500
+    """
+
+    lower: Any
+    upper: Any
+    softness: Any
+
+    def __init__(self, lower: Any = -math.inf, upper: Any = math.inf, softness: Any = 0.0) -> None:
+        for name, given in (("lower", lower), ("upper", upper), ("softness", softness)):
+            vars(self)[name] = given if is_labelled(given) else as_array(given, f"the target's {name}")
