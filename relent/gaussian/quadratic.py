@@ -1,0 +1,59 @@
+"""Quadratic rewards."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from relent._inputs import as_float
+from relent._linalg import matmul
+from relent._pytree import pytree
+from relent.gaussian import factors
+from relent.gaussian._checks import as_floats, as_points, as_square, as_vector
+
+
+@pytree
+class Quadratic:
+    """The reward `R(x) = x·matrix·x + vector·x + constant`, as a pytree. Call it on `(..., d)` points.
+
+    Attributes:
+        matrix: Shape `(d, d)`, of which only the symmetric part matters, or `(d,)` for a diagonal.
+            It need not be definite.
+        vector: Shape `(d,)`; zero by default.
+        constant: One number.
+
+    >>> Quadratic([-1, -2], [1, 0], 3)([[0, 0], [1, 1]]).tolist()
+    [3.0, 1.0]
+    """
+
+    matrix: Array
+    vector: Array
+    constant: Array
+
+    def __init__(self, matrix: Any, vector: Any = 0.0, constant: Any = 0.0) -> None:
+        matrix, vector, constant = as_floats(matrix=matrix, vector=vector, constant=constant)
+        if constant.ndim:
+            raise ValueError(f"constant must be one number, not shape {constant.shape}.")
+        if matrix.ndim and not vector.ndim:
+            vector = jnp.broadcast_to(vector, matrix.shape[:1])
+        vector = as_vector(vector, "vector")
+        vars(self).update(matrix=as_square(matrix, len(vector), "matrix"), vector=vector, constant=constant)
+
+    def __call__(self, x: Any) -> Array:
+        x = as_float(as_points(x, len(self.vector)), self.vector.dtype)
+        points = x.reshape(-1, len(self.vector))
+        slopes = factors.apply(self.matrix, points) + self.vector[None]
+        return jnp.sum(slopes * points, axis=1).reshape(x.shape[:-1]) + self.constant
+
+
+def substitute(reward: Quadratic, shift: Array, factor: Array) -> Quadratic:
+    """The quadratic `z ↦ R(shift + factor·z)`, with a symmetric matrix. It is diagonal if both are."""
+    matrix = (reward.matrix + reward.matrix.T) / 2
+    if matrix.ndim != factor.ndim:
+        matrix, factor = factors.dense(matrix), factors.dense(factor)
+    half_slope = factors.apply(matrix, shift)
+    return Quadratic(
+        factors.product(factor.T, factors.product(matrix, factor)),
+        factors.apply(factor.T, reward.vector + 2 * half_slope),
+        matmul(shift, reward.vector + half_slope) + reward.constant,
+    )
