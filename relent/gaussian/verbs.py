@@ -88,15 +88,13 @@ def _explain(outcome: Outcome, kind: Goal) -> str:
     if not outcome.valid:
         cause = "The policy and the reward must be finite, and the covariance positive definite."
     elif status == Status.INFEASIBLE:
-        cause = (
-            "The target is at or beyond the reward's extreme value. Move it toward the policy's mean reward."
-        )
+        cause = "The target is at or beyond the reward's extreme value. Move it toward the mean reward."
     elif status == Status.NOT_CONVERGED:
         cause = f"The {kind} needs a multiplier that this dtype cannot hold. Ask for less, or use float64."
     else:
         cause = {
-            "multiplier": "The tilt cannot be normalized: covariance⁻¹ − 2·multiplier·matrix must be positive "
-            "definite. Use a finite multiplier nearer 0, or let maximize choose it.",
+            "multiplier": "The tilt cannot be normalized: covariance⁻¹ − 2·multiplier·matrix must be "
+            "positive definite. Use a finite multiplier nearer 0, or let maximize choose it.",
             "target": "The target is NaN.",
             "radius": "The radius must be finite and not negative.",
         }[kind]

@@ -1,0 +1,85 @@
+"""Relative entropy policy search that keeps exploring."""
+
+from typing import Any
+
+import jax
+from jax import Array
+
+from relent._pytree import pytree
+from relent.gaussian import factors
+from relent.search import _adaptation, _parameters, _strategy, _told
+from relent.search._sampling import mirrored_noise
+from relent.search._shaping import SHAPINGS
+from relent.search.state import Info, State
+
+
+@pytree
+class Reps(_strategy.Strategy):
+    """Move a Gaussian to the mean of its candidates as weighted by `relent.maximize`.
+
+    The covariance widens toward good candidates and narrows away from bad ones, about the old mean.
+    Evolution paths stretch it and set its scale, as in CMA-ES, so it shrinks only once steps stop
+    agreeing. A strategy is a pytree: `radius` may be traced, and changed between generations.
+
+    Attributes:
+        population: Candidates per generation. By default `4 + 3·log(d)`, made even. Noisy or rugged
+            rewards want more.
+        radius: The weights' divergence from uniform. By default `log(population)² / 8`, at most 1.6.
+        divergence: Any that `relent.maximize` takes.
+        covariance: `"full"`, or `"diagonal"`, whose time and memory are linear in `d`.
+        shaping: `"rank"` reweights the normal quantiles of the rewards' ranks: any increasing function
+            of the rewards gives the same search, whose derivative in them is zero. `"linear"`
+            reweights the rewards themselves, and is differentiable in them.
+
+    >>> strategy = Reps()
+    >>> state = strategy.init([3.0, -2.0], std=1.0)
+    >>> for key in jax.random.split(jax.random.key(0), 80):
+    ...     samples = strategy.ask(key, state)
+    ...     state, info = strategy.tell(state, samples, -((samples - 1) ** 2).sum(axis=1))
+    >>> state.mean.round(3).tolist()
+    [1.0, 1.0]
+    """
+
+    def population_size(self, dimension: int) -> int:
+        """The number of candidates that `ask` gives for so many parameters."""
+        return self.population or _adaptation.base_population(dimension)
+
+    def init(self, mean: Any, std: Any) -> State:
+        """Start at `mean`, an array or any pytree of parameters, whose dtype the search keeps.
+
+        `std` is one number, or has the structure of `mean`. About a quarter of the range in which the
+        answer may lie is right; too small costs less than too large.
+        """
+        return self._start(mean, std)
+
+    def ask(self, key: Array, state: State) -> Any:
+        """Draw candidates, in mirrored pairs: `state.mean` with a leading axis of the population."""
+        return _ask(self, key, state)
+
+    def tell(self, state: State, samples: Any, rewards: Any) -> tuple[State, Info]:
+        """Learn from the candidates and their `(population,)` rewards, where higher is better.
+
+        A reward of NaN or `−inf` counts as the worst. If all are equal the mean stays, and unless all
+        failed the search widens, up to its first entropy.
+        """
+        population = self.population_size(_parameters.size(state.mean))
+        return _tell(self, state, *_told.read(state, samples, rewards, population))
+
+    def _update(self, state: Any, told: _told.Told) -> tuple[State, Info]:
+        points = factors.whiten(state.factor, told.rows - _parameters.flatten(state.mean)[None])
+        generation, solution = self._weigh(points, SHAPINGS[self.shaping](told.centred))
+        move = _strategy.settle(state, _adaptation.follow_weights(state, generation), generation, told)
+        state = _strategy.advance(state, move, told)
+        return state, _strategy.report(state, told.rewards, solution)
+
+
+@jax.jit
+def _ask(strategy: Reps, key: Array, state: State) -> Any:
+    mean = _parameters.flatten(state.mean)
+    noise = mirrored_noise(key, strategy.population_size(len(mean)), state.factor)
+    return _parameters.unflatten(mean[None] + factors.apply(state.factor, noise), state.mean)
+
+
+@jax.jit
+def _tell(strategy: Reps, state: State, *given: Any) -> tuple[State, Info]:
+    return strategy._update(state, _told.clean(state, *given))

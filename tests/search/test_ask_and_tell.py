@@ -1,0 +1,153 @@
+"""The strategies driven from plain Python, with NumPy rewards."""
+
+import dataclasses
+import io
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import relent
+from relent import search
+
+START = np.array([1.0, -2.0, 3.0, 0.5], np.float32)
+STRATEGIES = [search.Reps(), search.More(), search.Reps(covariance="diagonal", shaping="linear")]
+each_strategy = pytest.mark.parametrize("strategy", STRATEGIES, ids=["reps", "more", "diagonal-linear"])
+
+
+def sphere(samples):
+    return -np.sum(np.asarray(samples, float) ** 2, axis=1)
+
+
+def go(strategy, state, rewards_of, generations):
+    for _ in range(generations):
+        samples = strategy.ask(jax.random.key(int(state.generation)), state)
+        state, info = strategy.tell(state, samples, rewards_of(np.asarray(samples)))
+    return state, info
+
+
+def test_candidates_follow_the_policy():
+    strategy = search.Reps(40_001)
+    factor = np.array([[1.0, 0, 0], [2, 1, 0], [-1, 0.5, 0.3]])
+    state = dataclasses.replace(strategy.init([1, 2, 3], 1), factor=factor)
+    samples = np.asarray(strategy.ask(jax.random.key(0), state))
+    assert samples.shape == (40_001, 3)
+    assert_allclose(samples[::2].mean(axis=0), [1, 2, 3], atol=0.04)
+    assert_allclose(np.cov(samples.T), state.policy.covariance, atol=0.08)
+    assert_allclose(np.mean((samples[:, 0] - 1) ** 4), 3, atol=0.15)
+
+
+@pytest.mark.parametrize(("population", "divergence"), [(8, relent.ChiSquared()), (600, relent.KL())])
+def test_the_mean_moves_to_the_reweighted_candidates(population, divergence):
+    from scipy.stats import norm, rankdata
+
+    strategy = search.Reps(population, 0.3, divergence=divergence)
+    state = strategy.init(START.tolist(), 1)
+    samples = strategy.ask(jax.random.key(0), state)
+    rewards = np.round(sphere(samples) / 4)
+    scores = norm.ppf((rankdata(rewards) - 0.375) / (population + 0.25))
+    weights = relent.maximize(scores, 0.3, divergence=divergence).weights
+    state, info = strategy.tell(state, samples, rewards)
+    assert_allclose(state.mean, weights @ samples, 1e-9)
+    assert_allclose([info.divergence, info.entropy], [0.3, state.policy.entropy()], 1e-9)
+    assert_array_equal(state.best, samples[np.argmax(rewards)])
+
+
+@each_strategy
+def test_a_saved_state_resumes_exactly(strategy):
+    halfway, _ = go(strategy, strategy.init(START, 1), sphere, 3)
+    file = io.BytesIO()
+    np.savez(file, *jax.tree.leaves(halfway))
+    file.seek(0)
+    restored = jax.tree.structure(strategy.init(START, 1)).unflatten(np.load(file).values())
+    jax.tree.map(assert_array_equal, go(strategy, restored, sphere, 3), go(strategy, halfway, sphere, 3))
+
+
+@each_strategy
+def test_the_rewards_unit_and_offset_do_not_matter(strategy):
+    plain, _ = go(strategy, strategy.init(START, 1), sphere, 3)
+    for scale, offset in ((1e-20, 0), (1e20, 0), (1, 1e9)):
+        state, _ = go(strategy, strategy.init(START, 1), lambda x: scale * sphere(x) + offset, 3)  # noqa: B023
+        assert_allclose(state.mean, plain.mean, atol=2e-3)
+
+
+@each_strategy
+def test_hostile_rewards_leave_a_finite_state_that_still_learns(strategy):
+    random = np.random.default_rng(0)
+    hostile = [np.nan, np.inf, -np.inf, 0.0, 3e38, -3e38, 1e-44, 1.0, 1e300]
+    state = strategy.init(START, 1)
+    for _ in range(40):
+        pool = random.choice(hostile, random.integers(1, 4))
+        state, info = go(strategy, state, lambda x: random.choice(pool, len(x)), 1)  # noqa: B023
+        assert not any(np.isnan(leaf).any() for leaf in jax.tree.leaves((state, info)))
+    assert all(leaf.dtype != np.float64 for leaf in jax.tree.leaves((state, info)))
+    assert np.abs(go(strategy, state, sphere, 150)[0].mean).max() < 1e-3
+
+
+@each_strategy
+def test_failures_count_as_the_worst(strategy):
+    def walled(samples):
+        return np.where(samples[:, 0] < 0.5, np.nan, sphere(samples))
+
+    first = strategy.init(START, 1)
+    assert_allclose(go(strategy, first, walled, 250)[0].mean, [0.5, 0, 0, 0], atol=0.02)
+    state, info = go(strategy, first, lambda x: np.full(len(x), np.nan), 2)
+    assert info.failures == 8 and info.episodes == 16 and state.best_reward == -np.inf
+    jax.tree.map(assert_array_equal, state.policy, first.policy)
+
+
+@each_strategy
+def test_a_plateau_widens_the_search_up_to_its_first_entropy(strategy):
+    first = strategy.init(START, 1)
+    narrow, _ = go(strategy, first, sphere, 15)
+    state, info = go(strategy, narrow, lambda x: np.ones(len(x)), 200)
+    assert narrow.policy.entropy() < first.policy.entropy() - 1
+    assert_allclose(info.entropy, first.policy.entropy(), 1e-4)
+    assert_array_equal(state.mean, narrow.mean)
+
+
+def test_more_loses_no_more_entropy_than_allowed():
+    for bound in (0.1, 1.0):
+        strategy = search.More(max_entropy_loss=bound)
+        state = strategy.init(START, 1)
+        entropies = [state.policy.entropy()]
+        for _ in range(8):
+            state, info = go(strategy, state, sphere, 1)
+            entropies.append(info.entropy)
+        assert_allclose(np.min(np.diff(entropies)), -4 * bound, 1e-4)
+
+
+def test_more_trusts_a_model_only_if_it_predicts():
+    random, more = np.random.default_rng(0), search.More()
+    assert go(more, more.init(START, 1), sphere, 6)[1].trust == 1
+    state, trusts = more.init(START, 1), []
+    for _ in range(100):
+        state, info = go(more, state, lambda x: random.normal(size=len(x)), 1)
+        trusts.append(info.trust)
+    assert np.median(trusts) == 0 and np.mean(trusts) < 0.03
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: search.Reps(1), "population"),
+        (lambda: search.Reps(radius=-1), "radius"),
+        (lambda: search.Reps(shaping="ranks"), "shaping"),
+        (lambda: search.More(covariance="diagonal"), "covariance='full'"),
+        (lambda: search.Reps().init(START, 0), "std must be positive"),
+        (lambda: search.Reps().init(START, [1, 2]), "std must be one number"),
+        (lambda: search.Reps().init([np.nan], 1), "mean must be finite"),
+        (lambda: search.Reps().init({}, 1), "no parameters"),
+        (lambda: search.Reps().init(np.zeros(10**6), 1), "at most 16,384.*diagonal"),
+        (lambda: search.More().init(np.zeros(5000), 1), "at most 1,024.*diagonal"),
+        (lambda: search.Reps().tell(search.Reps().init(START, 1), np.ones((7, 4)), np.ones(7)), "whole"),
+        (
+            lambda: search.Reps().tell(search.Reps().init(START, 1), np.ones((8, 4)), np.ones((8, 2))),
+            "rewards",
+        ),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

@@ -1,0 +1,155 @@
+import functools
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.tree_util import Partial
+from numpy.testing import assert_allclose, assert_array_equal
+
+from relent import search
+
+KEY = jax.random.key(0)
+ROTATION = np.linalg.qr(np.random.default_rng(0).normal(size=(8, 8)))[0]
+
+
+def landscape(which, key, x):
+    """A rotated ellipsoid of condition 10⁶, Rosenbrock's valley, or a sum of magnitudes."""
+    turned = ROTATION @ (x - 1)
+    valley = jnp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (x[:-1] - 1) ** 2)
+    return -jnp.stack([np.logspace(0, 6, 8) @ turned**2, valley, jnp.sum(jnp.abs(turned))])[which]
+
+
+# The `cma` package needs about 2,900, 3,600 and 3,000 evaluations.
+@pytest.mark.parametrize(
+    ("strategy", "budgets"), [(search.Reps(), [2900, 3600, 3000]), (None, [600, 1700, 2400])]
+)
+def test_hard_landscapes_are_solved_within_budget(strategy, budgets):
+    for which, budget in enumerate(budgets):
+        needed = []
+        for seed in range(5):
+            history = search.run(
+                jax.random.key(seed), Partial(landscape, which), [0] * 8, 1, 500, strategy
+            ).history
+            needed.append(np.min(history.episodes, where=history.best_reward > -1e-8, initial=10**6))
+        assert np.median(needed) < budget
+
+
+def test_a_diagonal_search_learns_scales_in_linear_memory():
+    def reward(key, x):
+        return -jnp.sum((jnp.logspace(0, 2, len(x)) * (x - 1)) ** 2)
+
+    strategy = search.default_strategy(5000)
+    assert sum(leaf.size for leaf in jax.tree.leaves(strategy.init(np.zeros(5000), 1))) < 6 * 5000
+    assert_allclose(search.run(KEY, reward, np.zeros(60), 1, 900, strategy).mean, 1, atol=1e-4)
+
+
+def test_pytrees_shared_episodes_failures_and_progress(capfd):
+    def reward(key, params):
+        luck = jax.random.normal(key, dtype=np.float32)
+        cost = jnp.sum((params["w"] - 2) ** 2) + (params["b"] + 1) ** 2
+        return jnp.where(luck > 1, jnp.nan, 0.1 * luck - cost)
+
+    start = {"w": np.zeros((2, 2), np.float32), "b": 0}
+    result = search.run(KEY, reward, start, {"w": 1, "b": 2}, 30, search.More(10), episodes=3, progress=True)
+    jax.effects_barrier()
+    assert_allclose(result.mean["w"], 2, atol=5e-3)
+    assert_allclose(result.mean["b"], -1, atol=5e-3)
+    assert result.mean["w"].shape == (2, 2) and result.mean["b"].dtype == np.float32
+    assert_array_equal(result.history.episodes, 30 * np.arange(1, 31))
+    # A key that fails does so for every candidate.
+    assert np.sum(result.history.failures) > 0 and np.all(result.history.failures % 10 == 0)
+    assert "30/30" in capfd.readouterr().err
+
+
+def extreme(which, key, x):
+    """Converging at zero or far from it, a flat direction, no maximum, and pure noise."""
+    noise = jax.random.normal(
+        jax.random.fold_in(key, jax.lax.bitcast_convert_type(x[0], jnp.uint32)), (), x.dtype
+    )
+    return jnp.stack([-jnp.sum(x**2), -jnp.sum((x - 100) ** 2), -((x[0] - x[1]) ** 2), x[0], noise])[which]
+
+
+@pytest.mark.parametrize("strategy", [search.Reps(), search.More()], ids=["reps", "more"])
+def test_ten_thousand_generations_leave_the_state_finite(strategy):
+    results = [
+        search.run(KEY, Partial(extreme, which), np.ones(3, np.float32), 1, 10_000, strategy)
+        for which in range(5)
+    ]
+    for result in results:
+        assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result))
+    assert_allclose(results[0].mean, 0, atol=1e-10)
+    assert_allclose(results[1].mean, 100, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        search.Reps,
+        functools.partial(search.Reps, shaping="linear"),
+        functools.partial(search.More, shaping="linear"),
+    ],
+    ids=["reps-rank", "reps-linear", "more-linear"],
+)
+def test_gradients_match_finite_differences_and_stay_finite(make):
+    traces = []
+
+    def outcome(inputs, failing):
+        mean, std, radius, goal = inputs[:2], inputs[2], inputs[3], inputs[4]
+        traces.append(None)
+
+        def reward(key, x):
+            # Below `failing` both the value and the derivative are NaN.
+            return -jnp.sum(jnp.cosh(x - goal)) + 0 * jnp.sqrt(x[0] - goal - failing)
+
+        result = search.run(KEY, reward, mean, std, 400, make(radius=radius))
+        return jnp.stack([result.history.mean_reward[4] + result.history.entropy[4], jnp.sum(result.mean)])
+
+    derive = jax.jit(
+        lambda inputs, failing, use: (lambda y, back: (y, back(use)[0]))(
+            *jax.vjp(lambda x: outcome(x, failing), inputs)
+        )
+    )
+    inputs, early, late = np.array([1.0, -1.0, 0.7, 0.5, 0.2]), np.array([1.0, 0.0]), np.array([0.0, 1.0])
+    differences = [
+        (derive(inputs + step, -1e3, early)[0][0] - derive(inputs - step, -1e3, early)[0][0]) / 2e-6
+        for step in 1e-6 * np.eye(5)
+    ]
+    assert_allclose(derive(inputs, -1e3, early)[1], differences, 1e-4, 1e-6)
+    for failing in (-1e3, 0.3, 1e3):
+        assert np.isfinite(derive(inputs, failing, late)[1]).all()
+    assert len(traces) == 1
+
+
+def test_vmap_over_seeds_and_radii_matches_single_runs():
+    def final(key, radius):
+        return search.run(key, Partial(landscape, 1), [0] * 8, 1, 10, search.Reps(radius=radius)).mean
+
+    keys, radii = jax.random.split(KEY, 2), jnp.array([0.3, 0.9])
+    assert_allclose(jax.vmap(final)(keys, radii), [final(keys[i], radii[i]) for i in range(2)], 1e-7)
+
+
+def test_a_search_and_its_gradient_export_for_accelerators():
+    def final(std):
+        result = search.run(KEY, lambda key, x: -jnp.sum(x**2), np.ones(3, np.float32), std, 2)
+        return jnp.sum(result.mean)
+
+    text = jax.export.export(jax.jit(jax.grad(final)), platforms=["cuda", "tpu"])(np.float32(1)).mlir_module()
+    products = re.findall(r"stablehlo.dot_general.*", text)
+    assert products and all("HIGHEST, HIGHEST" in product for product in products)
+    assert "callback" not in text and not re.search(r"tensor<(\d+x)+f64>", text)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"reward_fn": lambda key, x: x}, ValueError, "one number"),
+        ({"generations": 2.5}, ValueError, "generations"),
+        ({"episodes": 0}, ValueError, "episodes"),
+        ({"strategy": search.ContextualReps()}, TypeError, "ask and tell"),
+    ],
+)
+def test_bad_input_is_named(arguments, error, message):
+    with pytest.raises(error, match=message):
+        search.run(KEY, **{"reward_fn": lambda key, x: x[0], "mean": [0, 0], "std": 1} | arguments)
