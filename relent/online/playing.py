@@ -1,0 +1,168 @@
+"""A whole run of a learner, as one compiled loop."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from relent._failure import isolate, known_failure
+from relent._inputs import as_array, as_float
+from relent.bregman._arrays import all_finite, cast_floats
+from relent.bregman._explain import concrete
+from relent.bregman.powers import Power
+from relent.errors import SolveError
+from relent.online._explain import round_fault, start_fault
+from relent.online._rounds import Rule, advance, begin
+from relent.online._vectors import as_tree, flatten, unflatten
+from relent.online.learners import Learner
+from relent.online.state import LearnerState
+from relent.online.trace import History, Trace
+from relent.status import is_ok
+
+
+def play(
+    learner: Any,
+    losses: Any,
+    *,
+    loss_fn: Callable[[Any, Any], Array] | None = None,
+    start: Any = None,
+    on_failure: Literal["raise", "nan", "skip"] | None = None,
+) -> Trace:
+    """Run `learner` for `T` rounds. It works under `jit`, `vmap` and `grad`.
+
+    Args:
+        learner: The result of `mirror_descent` or `ftrl`.
+        losses: `(T, d)` linear losses. With `loss_fn`, any array or pytree of data with `T` rows.
+        loss_fn: A convex `loss_fn(x, losses[t])`, which is linearized at each iterate. Each new function
+            object compiles anew.
+        start: The first iterate; with `loss_fn` it may be a pytree. The default is the minimum of the
+            regularizer over the domain. It is needed if there is none, or if only it shows the dimension.
+        on_failure: A round with a NaN or infinite loss, or with no minimizer, never moves the iterate.
+            `"raise"` raises `relent.SolveError` if the values are concrete, and otherwise acts as `"nan"`,
+            under which the regret and its bound are NaN. `"skip"` leaves such rounds out of both. The
+            default is the learner's own choice.
+
+    >>> from relent import bregman, online
+    >>> learner = online.mirror_descent(0.5, bregman.NegativeEntropy(), bregman.Simplex())
+    >>> trace = online.play(learner, [[1, 0], [0, 1], [1, 0]])
+    >>> best = trace.best_in_hindsight
+    >>> print(best, f"{trace.regret(best):.3f} ≤ {trace.bound(best):.3f}")
+    [0. 1.] 0.622 ≤ 1.732
+    """
+    owner = getattr(getattr(learner, "update", None), "__self__", None)
+    if not isinstance(owner, Learner):
+        raise TypeError("play needs a learner from online.mirror_descent or online.ftrl itself, not a chain.")
+    rule, on_failure = owner.rule, owner.on_failure if on_failure is None else on_failure
+    if on_failure not in ("raise", "nan", "skip"):
+        raise ValueError(f"on_failure must be 'raise', 'nan' or 'skip', not {on_failure!r}.")
+    if loss_fn is None:
+        data, start = _linear_inputs(losses, start)
+    else:
+        data, start = _data_inputs(losses, start, rule)
+        loss_fn = loss_fn if isinstance(loss_fn, Partial) else Partial(loss_fn)
+
+    iterates, state, history = _run(rule, data, loss_fn, start)
+    if loss_fn is None:
+        history = history._replace(losses=data)
+    trace = Trace(iterates, state, history, rule, skips=on_failure == "skip")
+    if on_failure != "nan" and known_failure(state.status):
+        _raise(concrete(trace), concrete(start), on_failure)
+    return trace
+
+
+def _linear_inputs(losses: Any, start: Any) -> tuple[Any, Any]:
+    losses, start = as_array(losses, "losses"), None if start is None else as_array(start, "start")
+    if np.ndim(losses) != 2 or losses.size == 0:
+        raise ValueError(
+            f"losses must have shape (rounds, coordinates), not {np.shape(losses)}. Batch with jax.vmap, and "
+            "pass loss_fn= for data of another shape."
+        )
+    if start is not None and (np.ndim(start) > 1 or np.size(start) != losses.shape[1]):
+        raise ValueError(
+            f"start must have shape {losses.shape[1:]}, like a row of losses, not {np.shape(start)}."
+        )
+    return losses, start
+
+
+def _data_inputs(data: Any, start: Any, rule: Rule) -> tuple[Any, Any]:
+    def convert(x: Any) -> Any:
+        # Integers may be labels or indices, so they are left as they are.
+        if isinstance(x, Array | np.ndarray):
+            return x
+        return np.asarray(x) if np.asarray(x).dtype.kind in "iub" else as_array(x, "the data")
+
+    data = jax.tree.map(convert, data, is_leaf=lambda x: isinstance(x, list) and not _holds_arrays(x))
+    lengths = {np.shape(x)[:1] for x in jax.tree.leaves(data)}
+    if len(lengths) != 1 or min(lengths) in ((), (0,)):
+        raise ValueError(
+            f"The data must have one row per round in every array, but has {sorted(lengths)} rows."
+        )
+    if start is None and _dimension(rule) is None:
+        raise ValueError("With loss_fn, pass start= too: nothing else shows the shape of the iterates.")
+    return data, None if start is None else as_tree(start, "start")
+
+
+def _holds_arrays(items: list[Any]) -> bool:
+    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(items)) or not all(
+        isinstance(x, list) or np.isscalar(x) for x in items
+    )
+
+
+def _dimension(rule: Rule) -> int | None:
+    return rule.regularizer.dimension or (None if rule.domain is None else rule.domain.dimension)
+
+
+@jax.jit
+def _run(rule: Rule, data: Any, loss_fn: Any, start: Any) -> tuple[Any, LearnerState, History]:
+    if loss_fn is None:
+        data = as_float(data)
+        shaped = like = data[0]
+    else:
+        floats = [x for x in jax.tree.leaves(data) if jnp.issubdtype(x.dtype, jnp.floating)]
+        dtype = flatten([jnp.zeros(1, x.dtype) for x in floats] or 0.0).dtype
+        shaped = jnp.zeros(_dimension(rule), dtype) if start is None else start
+        like = flatten(shaped)
+        data, loss_fn = cast_floats((data, loss_fn), like)
+    geometry = rule.geometry(like)
+
+    def one_round(state: LearnerState, row: Any) -> tuple[LearnerState, tuple[Array, History]]:
+        value, loss = None, row
+        if loss_fn is not None:
+            value, loss = _linearize(loss_fn, state.point, shaped, row)
+        after, report = advance(rule, geometry, state, loss)
+        # Only the score of a positive coordinate can hold more than the iterate shows.
+        score = state.score if isinstance(rule.regularizer, Power) else None
+        return after, (state.point, History(None if loss_fn is None else loss, value, score, *report))
+
+    first = begin(rule, geometry, None if start is None else flatten(start, like.dtype), like)
+    last, (iterates, history) = jax.lax.scan(one_round, first, data)
+    return unflatten(iterates, shaped), last._replace(point=unflatten(last.point, shaped)), history
+
+
+def _linearize(loss_fn: Any, x: Array, shaped: Any, row: Any) -> tuple[Array, Array]:
+    """The loss at `x` and its gradient, which is NaN unless both are finite."""
+
+    def loss(x: Array, row: Any) -> Array:
+        value = jnp.asarray(loss_fn(unflatten(x, shaped), row))
+        if value.size != 1:
+            raise ValueError(f"loss_fn must return one number, not shape {value.shape}.")
+        return value.reshape(())
+
+    value, gradient = jax.value_and_grad(loss)(*jax.lax.stop_gradient((x, row)))
+    good = jnp.isfinite(value) & all_finite(gradient)
+    value, gradient = jax.value_and_grad(loss)(*isolate(good, (x, row)))
+    return value, jnp.where(jnp.isfinite(value), gradient, jnp.nan)
+
+
+def _raise(trace: Trace, start: Any, on_failure: str) -> None:
+    state, history = trace.state, trace.history
+    if not state.started:
+        start = None if start is None else flatten(start, state.score.dtype)
+        raise SolveError(start_fault(trace.rule, start, state.score, int(state.status)), trace)
+    if on_failure == "raise":
+        index = int(np.argmin(is_ok(history.statuses)))
+        raise SolveError(round_fault(trace.rule, trace.losses[index], index, int(state.status)), trace)

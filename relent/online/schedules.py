@@ -1,0 +1,37 @@
+"""The two classic step-size schedules. Any optax schedule, or function of the count, works as well."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import Partial
+from jax.typing import ArrayLike
+
+from relent._inputs import as_float, as_number
+
+Schedule = Callable[[Array], ArrayLike]
+
+
+def inverse_sqrt(first: ArrayLike) -> Schedule:
+    """The steps `first / √t` for rounds `t = 1, 2, …`: regret of order `√T` without knowing `T`.
+
+    `first` is traced, so changing it does not recompile.
+    """
+    return Partial(_inverse_sqrt, as_number(first, "first"))
+
+
+def inverse_time(first: ArrayLike) -> Schedule:
+    """The steps `first / t` for rounds `t = 1, 2, …`: regret of order `log T` on strongly convex losses."""
+    return Partial(_inverse_time, as_number(first, "first"))
+
+
+def _inverse_sqrt(first: ArrayLike, count: Array) -> Array:
+    return first / jnp.sqrt(_round(first, count))
+
+
+def _inverse_time(first: ArrayLike, count: Array) -> Array:
+    return first / _round(first, count)
+
+
+def _round(first: ArrayLike, count: Array) -> Array:
+    return as_float(count, as_float(first).dtype) + 1
