@@ -5,6 +5,7 @@ search for λ are held fixed, and the formulas are those for a full matrix, whic
 """
 
 import functools
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import jax
@@ -52,7 +53,7 @@ class _Moments(NamedTuple):
 def compute(policy: Gaussian, reward: Quadratic, goal: Array, kind: Goal, on_failure: OnFailure) -> Outcome:
     """Tilt `policy` by `reward` until the quantity named by `kind` equals `goal`."""
     inputs = jax.tree.map(lambda x: as_float(x, policy.mean.dtype), (policy, reward, goal))
-    spectrum, found, valid = _search(*stop_gradient(inputs), kind)
+    spectrum, found, valid = _search(kind, *stop_gradient(inputs))
     status = jnp.where(valid, found.status, Status.INVALID_INPUT.value)
     ok = is_ok(status)
 
@@ -72,7 +73,7 @@ def compute(policy: Gaussian, reward: Quadratic, goal: Array, kind: Goal, on_fai
         moments = moments_at(multiplier)
         return (moments.mean if kind == "target" else moments.divergence) - goal
 
-    def solve_tangent(linear: jax.tree_util.Partial, change: Array) -> Array:
+    def solve_tangent(linear: Callable[[Array], Array], change: Array) -> Array:
         return change * divide(1, jnp.where(found.free, linear(jnp.ones_like(goal)), 0))
 
     multiplier = goal
@@ -96,7 +97,7 @@ def compute(policy: Gaussian, reward: Quadratic, goal: Array, kind: Goal, on_fai
 
 
 def _search(
-    policy: Gaussian, reward: Quadratic, goal: Array, kind: Goal
+    kind: Goal, policy: Gaussian, reward: Quadratic, goal: Array
 ) -> tuple[_spectrum.Spectrum, _spectrum.Multiplier, Array]:
     factor, valid = factorize(policy)
     white = substitute(reward, policy.mean, factor)

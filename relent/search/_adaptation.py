@@ -14,22 +14,11 @@ from jax.lax import stop_gradient
 
 from relent._linalg import divide, epsilon, huge, matmul, tiny
 from relent.gaussian import factors
+from relent.search._weights import Weights
 from relent.search.state import State
 
 # The candidates may change the whitened covariance by at most this, in norm. Below 1 it stays definite.
 _LARGEST_CHANGE = 0.7
-
-
-class Generation(NamedTuple):
-    """The candidates in whitened coordinates, weighted toward high rewards and toward low ones.
-
-    It is informative if the weights were found and prefer some candidates to others.
-    """
-
-    points: Array
-    toward: Array
-    away: Array
-    informative: Array
 
 
 class Move(NamedTuple):
@@ -47,32 +36,31 @@ def base_population(dimension: int) -> int:
     return 2 * math.ceil(2 + int(3 * math.log(dimension)) / 2)
 
 
-def shorten(points: Array) -> Array:
-    """Pull in points that are too far out to have been drawn, so that none can dominate."""
-    longest = math.sqrt(points.shape[1]) + 5
+def whitened(state: State, offsets: Array) -> Array:
+    """Candidates' offsets from their mean, whitened. Any too far out to have been drawn is pulled in."""
+    points, longest = factors.whiten(state.factor, offsets), math.sqrt(offsets.shape[1]) + 5
     points = jnp.clip(jnp.where(jnp.isnan(points), 0, points), -longest, longest)
     return points * (longest / jnp.sqrt(jnp.maximum(jnp.sum(points**2, axis=1), longest**2)))[:, None]
 
 
-def follow_weights(state: State, generation: Generation) -> Move:
+def follow_weights(state: State, points: Array, weights: Weights) -> Move:
     """Move the mean to the weighted mean of the candidates."""
-    points, weights = generation.points, generation.toward
     n, dimension = points.shape
-    step, centre = matmul(weights, points), jnp.mean(points, axis=0)
+    step, centre = matmul(weights.toward, points), jnp.mean(points, axis=0)
     # The step's mean square if the same weights had been dealt out at random. Mirroring lowers it.
     spread = jnp.sum((points - centre[None]) ** 2) / (n - 1)
-    chance = (jnp.sum(centre**2) + jnp.sum((weights - 1 / n) ** 2) * spread) / dimension
-    return adapt(state, generation, step, over_root(step, chance)[None])
+    chance = (jnp.sum(centre**2) + jnp.sum((weights.toward - 1 / n) ** 2) * spread) / dimension
+    return adapt(state, points, weights, step, over_root(step, chance)[None])
 
 
-def adapt(state: State, generation: Generation, step: Array, direction: Array) -> Move:
+def adapt(state: State, points: Array, weights: Weights, step: Array, direction: Array) -> Move:
     """The move that goes with `step`.
 
     `direction` is that step as rows like the paths', scaled so that its squared norm would average `d`
     if rewards were random. A path longer than chance means that steps agree, and the scale grows.
     """
-    n, dimension = generation.points.shape
-    mass = 1 / jnp.sum(generation.toward**2)
+    n, dimension = points.shape
+    mass = 1 / jnp.sum(weights.toward**2)
     diagonal = state.factor.ndim == 1
 
     scale_rate = (mass + 2) / (dimension + mass + 3)
@@ -94,9 +82,9 @@ def adapt(state: State, generation: Generation, step: Array, direction: Array) -
     sample_rate = jnp.minimum(1, 3.2 * haste * (mass + 1 / mass - 1.75) / ((dimension + 2) ** 2 + mass))
 
     # Widen toward good candidates and narrow away from bad ones, whose lengths are ignored.
-    lengths = jnp.mean(generation.points**2, axis=1)
-    contrast = generation.toward - generation.away / jnp.maximum(lengths, epsilon(lengths))
-    change = sample_rate * factors.scatter(generation.points, contrast, state.factor)
+    lengths = jnp.mean(points**2, axis=1)
+    contrast = weights.toward - weights.away / jnp.maximum(lengths, epsilon(lengths))
+    change = sample_rate * factors.scatter(points, contrast, state.factor)
     squared_size = jnp.max(change**2) if diagonal else jnp.sum(change**2)
     change *= _LARGEST_CHANGE / jnp.sqrt(jnp.maximum(squared_size, _LARGEST_CHANGE**2))
     stretch = factors.scatter(shape_path, jnp.broadcast_to(path_rate, len(shape_path)), state.factor)

@@ -20,7 +20,7 @@ def read_start(mean: Any, std: Any) -> tuple[Any, Array]:
     leaves = as_floats(**{f"mean's array {index}": leaf for index, leaf in enumerate(leaves)})
     if not sum(leaf.size for leaf in leaves):
         raise ValueError("mean holds no parameters.")
-    mean = structure.unflatten(leaves)
+    mean = jax.tree.unflatten(structure, leaves)
 
     def spread(deviation: Any, part: Any) -> Any:
         deviation = as_float(as_array(deviation, "std"), leaves[0].dtype)
@@ -56,8 +56,9 @@ def unflatten(flat: Array, like: Any) -> Any:
     leaves, structure = jax.tree.flatten(like)
     ends = list(itertools.accumulate(math.prod(leaf.shape) for leaf in leaves))
     parts = jnp.split(flat, ends[:-1], axis=-1)
-    return structure.unflatten(
-        [part.reshape(flat.shape[:-1] + leaf.shape) for part, leaf in zip(parts, leaves, strict=True)]
+    return jax.tree.unflatten(
+        structure,
+        [part.reshape(flat.shape[:-1] + leaf.shape) for part, leaf in zip(parts, leaves, strict=True)],
     )
 
 

@@ -13,17 +13,29 @@ from relent._linalg import divide
 _MOST_COMPARED = 512
 
 
-def normal_scores(rewards: Array) -> Array:
-    """The standard normal quantile at each reward's rank. Ties share their middle rank."""
+def rank_range(rewards: Array) -> tuple[Array, Array]:
+    """For each reward, how many are lower, and how many are not higher. These differ by 1 without ties."""
     n, rewards = len(rewards), stop_gradient(rewards)
     if n > _MOST_COMPARED:
         ordered = jnp.sort(rewards)
-        lead = jnp.searchsorted(ordered, rewards, "left") + jnp.searchsorted(ordered, rewards, "right") - n
+        low, high = jnp.searchsorted(ordered, rewards, "left"), jnp.searchsorted(ordered, rewards, "right")
     else:
-        # XLA may compute a reward twice with different rounding, so none is compared with itself.
-        beats = (rewards[:, None] > rewards[None]) & ~jnp.eye(n, dtype=bool)
-        lead = jnp.sum(beats.astype(jnp.int32) - beats.T.astype(jnp.int32), axis=1)
-    return math.sqrt(2) * jax.lax.erf_inv(lead.astype(rewards.dtype) / (n + 0.25))
+        beats = rewards[:, None] > rewards[None]
+        low, high = jnp.sum(beats, axis=1, dtype=jnp.int32), n - jnp.sum(beats, axis=0, dtype=jnp.int32)
+    # XLA may compute a reward twice with different rounding, and find it unequal to itself.
+    high = jnp.maximum(high, 1)
+    return jnp.minimum(low, high - 1), high
+
+
+def normal_quantile(rank: Array, population: int) -> Array:
+    """About the expected value of the standard normal draw that has this rank, counted from 0."""
+    return math.sqrt(2) * jax.lax.erf_inv((2 * rank + 1 - population) / (population + 0.25))
+
+
+def normal_scores(rewards: Array) -> Array:
+    """The normal quantile at each reward's rank. Ties share their middle rank."""
+    low, high = rank_range(rewards)
+    return normal_quantile((low + high - 1).astype(rewards.dtype) / 2, len(rewards))
 
 
 def unit_scores(rewards: Array) -> Array:

@@ -14,12 +14,11 @@ from relent._pytree import pytree, select, static
 from relent.gaussian import factors
 from relent.gaussian.distribution import entropy_of
 from relent.generators import KL, Divergence
-from relent.reweight import maximize
 from relent.search import _adaptation, _parameters, _shaping
-from relent.search._adaptation import Generation, Move
+from relent.search._adaptation import Move
 from relent.search._told import Told
+from relent.search._weights import Weights
 from relent.search.state import Info, State
-from relent.solution import Solution
 
 S = TypeVar("S", bound=State)
 
@@ -47,13 +46,13 @@ class Strategy:
                 raise ValueError(
                     f"{name} must be {choices[0]!r} or {choices[1]!r}, not {getattr(self, name)!r}."
                 )
+        if not isinstance(self.divergence, Divergence):
+            raise TypeError(f"divergence must be an instance such as relent.KL(), not {self.divergence!r}.")
         if self.radius is not None:
             vars(self)["radius"] = read_bound(self.radius, "radius")
 
-    def _radius(self, population: int, like: Array) -> Array:
-        return as_float(
-            min(1.6, math.log(population) ** 2 / 8) if self.radius is None else self.radius, like.dtype
-        )
+    def _radius(self, population: int) -> Any:
+        return min(1.6, math.log(population) ** 2 / 8) if self.radius is None else self.radius
 
     def _start(self, mean: Any, std: Any, path_rows: int = 1) -> State:
         mean, std = _parameters.read_start(mean, std)
@@ -61,23 +60,8 @@ class Strategy:
             factors.check_full_size(len(std), "Use Reps(covariance='diagonal').")
         path = jnp.zeros((path_rows, len(std)), std.dtype)
         factor = jnp.diag(std) if self.covariance == "full" else std
-        return State(
-            mean, mean, as_float(-jnp.inf, std.dtype), jnp.int32(0), factor, path, path, entropy_of(std)
-        )
-
-    def _weigh(self, points: Array, scores: Array, **constraints: Any) -> tuple[Generation, Solution]:
-        """Reweight toward high scores and, by as much, toward low ones."""
-        radius = self._radius(len(scores), scores)
-
-        def reweight(scores: Array) -> Solution:
-            return maximize(scores, radius, divergence=self.divergence, on_failure="base", **constraints)
-
-        both = jax.vmap(reweight)(jnp.stack([scores, -scores]))
-        solution = jax.tree.map(lambda x: x[0], both)
-        informative = solution.ok & (radius > 0) & (jnp.max(scores) > jnp.min(scores))
-        return Generation(
-            _adaptation.shorten(points), both.weights[0], both.weights[1], informative
-        ), solution
+        no_reward = as_float(-jnp.inf, std.dtype)
+        return State(mean, mean, no_reward, jnp.int32(0), factor, path, path, entropy_of(std))
 
 
 def read_bound(bound: Any, argument: str) -> Any:
@@ -88,21 +72,22 @@ def read_bound(bound: Any, argument: str) -> Any:
     return bound
 
 
-def settle(state: State, move: Move, generation: Generation, told: Told) -> Move:
-    """`move` if the generation was informative. If it was not, stay; and on a plateau, widen."""
-    room = (state.first_entropy - entropy_of(state.factor)) / len(state.factor)
-    plateau = jnp.all(jnp.isfinite(told.centred)) & (jnp.max(told.centred) == jnp.min(told.centred))
+def settle(state: State, move: Move, weights: Weights, told: Told) -> Move:
+    """`move` if the generation was informative. If it was not, stay; and widen if all rewards tie or fail."""
+    room = (state.peak_entropy - entropy_of(state.factor)) / len(state.factor)
+    plateau = jnp.max(told.centred) == jnp.min(told.centred)
     growth = jnp.where(plateau & (room > 0), jnp.minimum(room, _PLATEAU_GROWTH), 0)
     stay = Move(
         jnp.zeros_like(move.step), factors.identity(move.shape), growth, state.scale_path, state.shape_path
     )
-    return select(generation.informative, move, stay)
+    return select(weights.informative, move, stay)
 
 
 def advance(state: S, move: Move, told: Told, **others: Any) -> S:
     """The state after `move`, with the best of these candidates noted."""
     mean = _parameters.flatten(state.mean) + factors.apply(state.factor, move.step)
     factor = factors.product(state.factor, move.shape * jnp.exp(move.log_scale))
+    factor = _adaptation.keep_representable(factor, mean)
     winner = jnp.argmax(told.centred)
     improved = (told.rewards[winner] >= state.best_reward) & (told.rewards[winner] > -jnp.inf)
     return dataclasses.replace(
@@ -111,14 +96,15 @@ def advance(state: S, move: Move, told: Told, **others: Any) -> S:
         best=select(improved, _parameters.unflatten(told.rows[winner], state.mean), state.best),
         best_reward=jnp.where(improved, told.rewards[winner], state.best_reward),
         generation=state.generation + 1,
-        factor=_adaptation.keep_representable(factor, mean),
+        factor=factor,
+        peak_entropy=jnp.maximum(state.peak_entropy, entropy_of(factor)),
         scale_path=move.scale_path,
         shape_path=move.shape_path,
         **others,
     )
 
 
-def report(state: State, rewards: Array, solution: Solution, trust: Array | float = 0.0) -> Info:
+def report(state: State, rewards: Array, weights: Weights, trust: Array | float = 0.0) -> Info:
     """The record of the generation that led to `state`."""
     succeeded = rewards > -jnp.inf
     successes = jnp.sum(succeeded, dtype=jnp.int32)
@@ -129,9 +115,9 @@ def report(state: State, rewards: Array, solution: Solution, trust: Array | floa
         best_reward=jnp.max(rewards),
         failures=len(rewards) - successes,
         episodes=len(rewards) * state.generation,
-        divergence=solution.divergence,
-        effective_size=solution.effective_size,
+        divergence=weights.divergence,
+        effective_size=1 / jnp.sum(weights.toward**2),
         entropy=entropy_of(state.factor),
         trust=as_float(trust, rewards.dtype),
-        status=solution.status,
+        status=weights.status,
     )

@@ -24,7 +24,7 @@ def read(state: State, samples: Any, rewards: Any, population: int) -> tuple[lis
     """Check the shapes, and give the arguments of `clean` in a form that `jit` takes."""
     leaves, structure = jax.tree.flatten(state.mean)
     try:
-        parts = [as_array(part, "samples") for part in structure.flatten_up_to(samples)]
+        parts = [as_array(part, "samples") for part in structure.flatten_up_to(samples)]  # type: ignore[attr-defined]
     except ValueError as error:
         raise ValueError(f"samples must be like the result of ask. {error}") from None
     for part, leaf in zip(parts, leaves, strict=True):

@@ -13,7 +13,7 @@ from relent._inputs import as_array, as_float
 from relent._linalg import divide, epsilon, finite_or_zero, gram, matmul
 from relent._pytree import pytree
 from relent.gaussian import factors
-from relent.search import _adaptation, _parameters, _shaping, _strategy, _told
+from relent.search import _adaptation, _parameters, _shaping, _strategy, _told, _weights
 from relent.search.state import Info, State
 
 
@@ -111,12 +111,17 @@ def _ask(key: Array, state: ContextualState, contexts: Array) -> Any:
 
 @jax.jit
 def _tell(
-    strategy: ContextualReps, state: ContextualState, contexts: Array, *given: Any
+    strategy: ContextualReps,
+    state: ContextualState,
+    contexts: Array,
+    parts: list[Any],
+    rewards: Any,
+    centred: Any,
 ) -> tuple[ContextualState, Info]:
     n, k = contexts.shape
     contexts = as_float(contexts, state.factor.dtype)
     known = jnp.all(jnp.isfinite(contexts), axis=1)
-    told = _told.clean(state, *given, usable=known)
+    told = _told.clean(state, parts, rewards, centred, known)
     rows, rewards = told.rows, told.centred
     centre = divide(jnp.sum(jnp.where(known[:, None], contexts, 0), axis=0), jnp.sum(known, dtype=rows.dtype))
     contexts = jnp.where(known[:, None], contexts, centre[None])
@@ -129,19 +134,19 @@ def _tell(
         first, second = np.triu_indices(k)
         moments = jnp.column_stack([white, white[:, first] * white[:, second]])
     scores = _shaping.SHAPINGS[strategy.shaping](_advantages(rewards, moments))
-    points = factors.whiten(state.factor, rows - _means(state, contexts))
-    generation, solution = strategy._weigh(points, scores, subject_to=(moments, jnp.mean(moments, axis=0)))
+    points = _adaptation.whitened(state, rows - _means(state, contexts))
+    held = moments, jnp.mean(moments, axis=0)
+    weights = _weights.by_score(scores, strategy._radius(n), strategy.divergence, subject_to=held)
 
     # Row 0 is the step at the average context, and the others are its slopes in the whitened context.
-    weights = generation.toward
-    steps = _regress(design, generation.points, weights)
-    influence = weights[:, None] * design
-    direction = _adaptation.over_root(matmul(influence.T, generation.points), jnp.sum(influence**2))
-    slopes = jnp.where(generation.informative, matmul(transform, steps[1:]), 0)
-    move = _adaptation.adapt(state, generation, steps[0] - matmul(centre, slopes), direction)
-    move = _strategy.settle(state, move, generation, told)
+    steps = _regress(design, points, weights.toward)
+    influence = weights.toward[:, None] * design
+    direction = _adaptation.over_root(matmul(influence.T, points), jnp.sum(influence**2))
+    slopes = jnp.where(weights.informative, matmul(transform, steps[1:]), 0)
+    move = _adaptation.adapt(state, points, weights, steps[0] - matmul(centre, slopes), direction)
+    move = _strategy.settle(state, move, weights, told)
     state = _strategy.advance(state, move, told, gain=state.gain + factors.apply(state.factor, slopes))
-    return state, _strategy.report(state, told.rewards, solution)
+    return state, _strategy.report(state, told.rewards, weights)
 
 
 def _whitening(centred: Array) -> Array:

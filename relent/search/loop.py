@@ -109,12 +109,15 @@ def _run(
     episodes: int,
     progress: bool,
 ) -> Result:
+    ladder = strategy._ladder(state)
+
     def generation(state: State, drawn: tuple[Array, Array]) -> tuple[State, Info]:
         index, keys = drawn
         state = drop_overflow(state)
         samples = strategy.ask(keys[0], state)
         rewards, failures = play(reward_fn, keys[1:], samples, state.factor.dtype)
-        state, info = drop_overflow(strategy).tell(state, samples, rewards)
+        options, weights = drop_overflow((strategy, ladder))
+        state, info = options._tell_with(weights, state, samples, rewards)
         if progress:
             show_progress(index + 1, generations)
         return drop_overflow(

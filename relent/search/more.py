@@ -15,8 +15,8 @@ from relent.gaussian import Gaussian, Quadratic, factors
 from relent.gaussian.quadratic import substitute
 from relent.search import _adaptation, _model, _parameters, _strategy
 from relent.search._adaptation import Move
-from relent.search._shaping import SHAPINGS
 from relent.search._told import Told
+from relent.search._weights import Weights
 from relent.search.reps import Reps
 from relent.search.state import Info, State
 
@@ -88,28 +88,26 @@ class More(Reps):
             **vars(state), memory=memory, model=model, accuracy=jnp.zeros_like(state.best_reward)
         )
 
-    def _update(self, state: MoreState, told: Told) -> tuple[MoreState, Info]:
-        rows, rewards = told.rows, told.centred
-        mean = _parameters.flatten(state.mean)[None]
-        points = factors.whiten(state.factor, rows - mean)
-        generation, solution = self._weigh(points, SHAPINGS[self.shaping](rewards))
-
+    def _update(
+        self, state: MoreState, told: Told, points: Array, weights: Weights
+    ) -> tuple[MoreState, Info]:
+        rows, rewards, mean = told.rows, told.centred, _parameters.flatten(state.mean)[None]
         # The model is judged mostly on the good candidates: steep walls are easy to predict.
-        judged = 0.7 * generation.toward + 0.3 / len(rows)
-        error = _model.unexplained(state.model, generation.points, rewards, judged)
+        judged = 0.7 * weights.toward + 0.3 / len(rows)
+        error = _model.unexplained(state.model, points, rewards, judged)
         accuracy = 0.6 * state.accuracy - 0.4 * jnp.log(error + 100 * epsilon(error))
         memory = _model.remember(state.memory, rows, rewards)
         remembered = factors.whiten(state.factor, memory.rows.reshape(-1, mean.size) - mean)
         model = jax.tree.map(finite_or_zero, _model.fit(remembered, memory, state.model, accuracy))
 
-        move = _adaptation.follow_weights(state, generation)
-        move, trust = _follow_model(move, model, accuracy, self._radius(len(rows), rows))
+        move = _adaptation.follow_weights(state, points, weights)
+        move, trust = _follow_model(move, model, accuracy, as_float(self._radius(len(rows)), rows.dtype))
         least = -as_float(self.max_entropy_loss, rows.dtype) - factors.log_determinant(move.shape) / mean.size
         move = move._replace(log_scale=jnp.maximum(move.log_scale, least))
-        move = _strategy.settle(state, move, generation, told)
+        move = _strategy.settle(state, move, weights, told)
         model = substitute(model, move.step, move.shape * jnp.exp(move.log_scale))
         state = _strategy.advance(state, move, told, memory=memory, model=model, accuracy=accuracy)
-        return state, _strategy.report(state, told.rewards, solution, trust)
+        return state, _strategy.report(state, told.rewards, weights, trust)
 
 
 def _follow_model(move: Move, model: Quadratic, accuracy: Array, radius: Array) -> tuple[Move, Array]:

@@ -7,9 +7,10 @@ from jax import Array
 
 from relent._pytree import pytree
 from relent.gaussian import factors
-from relent.search import _adaptation, _parameters, _strategy, _told
+from relent.search import _adaptation, _parameters, _strategy, _told, _weights
 from relent.search._sampling import mirrored_noise
-from relent.search._shaping import SHAPINGS
+from relent.search._shaping import unit_scores
+from relent.search._weights import Ladder, Weights
 from relent.search.state import Info, State
 
 
@@ -59,18 +60,27 @@ class Reps(_strategy.Strategy):
     def tell(self, state: State, samples: Any, rewards: Any) -> tuple[State, Info]:
         """Learn from the candidates and their `(population,)` rewards, where higher is better.
 
-        A reward of NaN or `−inf` counts as the worst. If all are equal the mean stays, and unless all
-        failed the search widens, up to its first entropy.
+        A reward of NaN or `−inf` counts as the worst. If all are equal or all failed, the mean stays and
+        the search widens, up to the highest entropy it has had.
         """
-        population = self.population_size(_parameters.size(state.mean))
-        return _tell(self, state, *_told.read(state, samples, rewards, population))
+        return self._tell_with(self._ladder(state), state, samples, rewards)
 
-    def _update(self, state: Any, told: _told.Told) -> tuple[State, Info]:
-        points = factors.whiten(state.factor, told.rows - _parameters.flatten(state.mean)[None])
-        generation, solution = self._weigh(points, SHAPINGS[self.shaping](told.centred))
-        move = _strategy.settle(state, _adaptation.follow_weights(state, generation), generation, told)
+    def _ladder(self, state: State) -> Ladder | None:
+        if self.shaping != "rank":
+            return None
+        population = self.population_size(len(state.factor))
+        return _weights.make_ladder(population, state.factor.dtype, self._radius(population), self.divergence)
+
+    def _tell_with(
+        self, ladder: Ladder | None, state: State, samples: Any, rewards: Any
+    ) -> tuple[State, Info]:
+        population = self.population_size(len(state.factor))
+        return _tell(self, ladder, state, *_told.read(state, samples, rewards, population))
+
+    def _update(self, state: Any, told: _told.Told, points: Array, weights: Weights) -> tuple[State, Info]:
+        move = _strategy.settle(state, _adaptation.follow_weights(state, points, weights), weights, told)
         state = _strategy.advance(state, move, told)
-        return state, _strategy.report(state, told.rewards, solution)
+        return state, _strategy.report(state, told.rewards, weights)
 
 
 @jax.jit
@@ -81,5 +91,12 @@ def _ask(strategy: Reps, key: Array, state: State) -> Any:
 
 
 @jax.jit
-def _tell(strategy: Reps, state: State, *given: Any) -> tuple[State, Info]:
-    return strategy._update(state, _told.clean(state, *given))
+def _tell(strategy: Reps, ladder: Ladder | None, state: State, *given: Any) -> tuple[State, Info]:
+    told = _told.clean(state, *given)
+    if ladder is None:
+        scores = unit_scores(told.centred)
+        weights = _weights.by_score(scores, strategy._radius(len(scores)), strategy.divergence)
+    else:
+        weights = _weights.by_rank(ladder, told.centred, strategy.divergence)
+    points = _adaptation.whitened(state, told.rows - _parameters.flatten(state.mean)[None])
+    return strategy._update(state, told, points, weights)

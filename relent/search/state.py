@@ -22,7 +22,7 @@ class State:
         factor: The covariance's lower Cholesky factor `(d, d)`, or the deviations `(d,)`.
         scale_path: The recent whitened steps of the mean, whose length controls the step size.
         shape_path: The same over a longer time, along which the covariance is stretched.
-        first_entropy: The entropy at the start, up to which a plateau may widen the search.
+        peak_entropy: The highest entropy so far, up to which a plateau widens the search.
     """
 
     mean: Any
@@ -32,7 +32,7 @@ class State:
     factor: Array
     scale_path: Array
     shape_path: Array
-    first_entropy: Array
+    peak_entropy: Array
 
     @property
     def policy(self) -> Gaussian:
@@ -56,7 +56,7 @@ class Info:
         best_reward: The highest of them.
         failures: The number of episodes whose reward was NaN or `−inf`.
         episodes: The number of episodes used so far.
-        divergence: That of the candidates' weights from uniform. It is the radius, unless ties forbid.
+        divergence: That of the candidates' weights from uniform. It is the radius, or less with ties.
         effective_size: `1 / Σ weights²`.
         entropy: That of the search distribution after the update.
         trust: The share of the step that came from a model, from 0 to 1. Only `More` has one.

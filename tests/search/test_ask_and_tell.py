@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import norm
 
 import relent
 from relent import search
@@ -40,17 +41,19 @@ def test_candidates_follow_the_policy():
 
 @pytest.mark.parametrize(("population", "divergence"), [(8, relent.ChiSquared()), (600, relent.KL())])
 def test_the_mean_moves_to_the_reweighted_candidates(population, divergence):
-    from scipy.stats import norm, rankdata
-
     strategy = search.Reps(population, 0.3, divergence=divergence)
     state = strategy.init(START.tolist(), 1)
     samples = strategy.ask(jax.random.key(0), state)
     rewards = np.round(sphere(samples) / 4)
-    scores = norm.ppf((rankdata(rewards) - 0.375) / (population + 0.25))
-    weights = relent.maximize(scores, 0.3, divergence=divergence).weights
+    quantiles = norm.ppf((np.arange(population) + 0.625) / (population + 0.25))
+    by_rank = np.asarray(relent.maximize(quantiles, 0.3, divergence=divergence).weights)
+    weights = np.array([by_rank[np.sort(rewards) == reward].mean() for reward in rewards])
+    assert_allclose(strategy.tell(state, samples, sphere(samples))[1].divergence, 0.3, 1e-9)
     state, info = strategy.tell(state, samples, rewards)
     assert_allclose(state.mean, weights @ samples, 1e-9)
-    assert_allclose([info.divergence, info.entropy], [0.3, state.policy.entropy()], 1e-9)
+    assert_allclose(
+        [info.effective_size, info.entropy], [1 / np.sum(weights**2), state.policy.entropy()], 1e-9
+    )
     assert_array_equal(state.best, samples[np.argmax(rewards)])
 
 
@@ -98,12 +101,13 @@ def test_failures_count_as_the_worst(strategy):
 
 
 @each_strategy
-def test_a_plateau_widens_the_search_up_to_its_first_entropy(strategy):
+def test_a_plateau_widens_the_search_up_to_its_peak_entropy(strategy):
     first = strategy.init(START, 1)
     narrow, _ = go(strategy, first, sphere, 15)
     state, info = go(strategy, narrow, lambda x: np.ones(len(x)), 200)
     assert narrow.policy.entropy() < first.policy.entropy() - 1
-    assert_allclose(info.entropy, first.policy.entropy(), 1e-4)
+    assert_allclose(info.entropy, narrow.peak_entropy, 1e-4)
+    assert narrow.peak_entropy >= first.policy.entropy() - 1e-4
     assert_array_equal(state.mean, narrow.mean)
 
 
