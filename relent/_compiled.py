@@ -33,7 +33,9 @@ def compiled(to_base: bool, grouped: bool, axis_name: Hashable | None) -> Callab
     return reweight
 
 
-def pose(request: Request, grouped: bool, axis_name: Hashable | None) -> tuple[Problem, Options, Array | None]:
+def pose(
+    request: Request, grouped: bool, axis_name: Hashable | None
+) -> tuple[Problem, Options, Array | None]:
     """The problem in the dtype of the values, the solver's options, and the values' origin."""
     samples = [x for x in (request.values, request.constraints) if x is not None]
     floats = [as_float(x) for x in samples if jnp.issubdtype(x.dtype, jnp.floating)] or [as_float(samples[0])]
@@ -49,7 +51,9 @@ def pose(request: Request, grouped: bool, axis_name: Hashable | None) -> tuple[P
         keep = rewards != -jnp.inf
     elif isinstance(goal, Tilt) and values.ndim == 1:
         keep = (rewards != -jnp.inf) | ~(goal.multiplier > 0)
-    measure = base_measure(rewards, *_per_sample((request.weights, request.log_weights), rewards), keep, Axis(axis_name))
+    measure = base_measure(
+        rewards, *_per_sample((request.weights, request.log_weights), rewards), keep, Axis(axis_name)
+    )
 
     if isinstance(goal, Target):
         goal = _per_column(goal, values.shape[1:])

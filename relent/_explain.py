@@ -26,7 +26,9 @@ def explain(request: Request, solution: Solution, names: Names | None, grouped: 
         return SolveError(f"{status.name}. For the cause, solve on one host's samples.", solution)
     request = jax.tree.map(np.asarray, request)
     if status == Status.INVALID_INPUT:
-        message = _invalid_samples(request, names, grouped, solution.weights.dtype) or _invalid_setting(request, names)
+        message = _invalid_samples(request, names, grouped, solution.weights.dtype) or _invalid_setting(
+            request, names
+        )
     elif status == Status.INFEASIBLE:
         solution, message = _infeasible(request, solution, names)
     else:
@@ -52,7 +54,9 @@ def _support(request: Request, grouped: bool = False) -> np.ndarray:
     if request.log_weights is not None:
         support &= request.log_weights > -np.inf
     goal = request.goal
-    if isinstance(goal, Radius | Size) or (isinstance(goal, Tilt) and values.ndim == 1 and goal.multiplier > 0):
+    if isinstance(goal, Radius | Size) or (
+        isinstance(goal, Tilt) and values.ndim == 1 and goal.multiplier > 0
+    ):
         support &= values != -np.inf
     return support
 
@@ -65,7 +69,9 @@ def _invalid_samples(request: Request, names: Names | None, grouped: bool, dtype
     if request.weights is not None and (bad := ~((request.weights >= 0) & (request.weights < np.inf))).any():
         return f"base_weights is negative, NaN or infinite for {first(bad)}. Use finite weights, and 0 to remove a sample."
     if request.log_weights is not None and (bad := ~(request.log_weights < np.inf)).any():
-        return f"base_log_weights is NaN or +inf for {first(bad)}. Use finite ones, and -inf to remove a sample."
+        return (
+            f"base_log_weights is NaN or +inf for {first(bad)}. Use finite ones, and -inf to remove a sample."
+        )
     support = _support(request, grouped)
     if not support.any(axis=-1).all():
         where = f" in group {np.argmin(support.any(axis=-1))}" if grouped else ""
@@ -75,13 +81,17 @@ def _invalid_samples(request: Request, names: Names | None, grouped: bool, dtype
         if array is None:
             continue
         has_columns = array.ndim > support.ndim
-        bad = ~(np.abs(array.astype(float)) <= np.finfo(dtype).max) & (support[:, None] if has_columns else support)
+        bad = ~(np.abs(array.astype(float)) <= np.finfo(dtype).max) & (
+            support[:, None] if has_columns else support
+        )
         if bad.any():
             label += f", in {_columns(bad.any(axis=0), names)}," if has_columns else ""
             count = first(bad.any(axis=1) if has_columns else bad)
             if np.isfinite(array[bad]).all():
                 return f"{label} is too large for {dtype} for {count}. Rescale it, or {USE_FLOAT64}."
-            return f"{label} is NaN or infinite for {count}. Fill or drop them, or give them zero base_weights."
+            return (
+                f"{label} is NaN or infinite for {count}. Fill or drop them, or give them zero base_weights."
+            )
     return None
 
 
@@ -91,7 +101,9 @@ def _invalid_setting(request: Request, names: Names | None) -> str:
         return f"radius is {goal.radius}. It is a divergence, so pass a number that is at least 0."
     if isinstance(goal, Size) and not 0 <= goal.fraction <= 1:
         return f"fraction is {goal.fraction}. It is the effective size over n, so pass a number from 0 to 1."
-    if isinstance(goal, Tilt) and (np.isnan(goal.multiplier).any() or np.isinf(goal.multiplier).any() * goal.multiplier.ndim):
+    if isinstance(goal, Tilt) and (
+        np.isnan(goal.multiplier).any() or np.isinf(goal.multiplier).any() * goal.multiplier.ndim
+    ):
         return f"multiplier is {goal.multiplier}. Pass finite numbers."
     if target := _target_of(request):
         lower, upper, softness = _limits(target)
@@ -135,8 +147,18 @@ def _infeasible(request: Request, solution: Solution, names: Names | None) -> tu
     support, values = _support(request), values.reshape(len(values), -1).astype(float)
     limits = _limits(target, values.shape[1:])
     weights = None if request.weights is None else request.weights * support
-    logs = None if weights is not None else np.where(support, 0.0 if request.log_weights is None else request.log_weights, -np.inf)
-    plain = Request(values.astype(solution.weights.dtype) if jax.enable_x64.value else values, Target(*limits), weights, logs, request.divergence)
+    logs = (
+        None
+        if weights is not None
+        else np.where(support, 0.0 if request.log_weights is None else request.log_weights, -np.inf)
+    )
+    plain = Request(
+        values.astype(solution.weights.dtype) if jax.enable_x64.value else values,
+        Target(*limits),
+        weights,
+        logs,
+        request.divergence,
+    )
     certificate = np.asarray(solution.certificate).ravel()[constrained:]
     if constrained:
         nearest = _solve(plain)
@@ -163,8 +185,15 @@ def _infeasible(request: Request, solution: Solution, names: Names | None) -> tu
         cause += " The limits on the weights stand in the way, so widening them may help."
     elif reaches and request.divergence is not None and request.divergence.forbids_zero(solution.weights):
         cause += " That takes zero weights, which this divergence forbids and relent.KL() allows."
-    remedy = "widen it with relent.Between" if constrained else "allow a miss with relent.Between(lower, upper, softness=...)"
-    return solution, f"{cause} Change the target, or {remedy}. The error's .solution.certificate is the proof."
+    remedy = (
+        "widen it with relent.Between"
+        if constrained
+        else "allow a miss with relent.Between(lower, upper, softness=...)"
+    )
+    return (
+        solution,
+        f"{cause} Change the target, or {remedy}. The error's .solution.certificate is the proof.",
+    )
 
 
 def _solve(request: Request) -> Solution:

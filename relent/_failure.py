@@ -33,7 +33,7 @@ def known_failure(status: Array) -> bool:
 
 def isolate(ok: Array, inputs: T) -> T:
     """`inputs` unchanged, but no derivative of any order, not even NaN, passes unless `ok`."""
-    return jax.tree.map(lambda x: _gate(ok, x) if _is_float(x) else x, inputs)
+    return jax.tree.map(lambda x: jnp.where(ok, x, jax.lax.stop_gradient(x)) if _is_float(x) else x, inputs)
 
 
 def spoil(ok: Array, outputs: T, inputs: Any, fill: Array | float | None = jnp.nan) -> T:
@@ -47,16 +47,6 @@ def spoil(ok: Array, outputs: T, inputs: Any, fill: Array | float | None = jnp.n
 
 def _is_float(x: Any) -> bool:
     return jnp.issubdtype(jnp.result_type(x), jnp.floating)
-
-
-@jax.custom_jvp
-def _gate(ok: Array, x: Array) -> Array:
-    return x
-
-
-@_gate.defjvp
-def _gate_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    return _gate(*primals), jnp.where(primals[0], tangents[1], 0)
 
 
 @jax.custom_jvp
@@ -76,7 +66,9 @@ def _spoil_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any
 
     def spoiled(output: Array, tangent: Array) -> Array:
         tangent = jnp.zeros_like(output) if isinstance(tangent, SymbolicZero) else tangent
-        tie = sum((x.astype(output.dtype) for x in motion[1:]), motion[0].astype(output.dtype)) if motion else 0
+        tie = (
+            sum((x.astype(output.dtype) for x in motion[1:]), motion[0].astype(output.dtype)) if motion else 0
+        )
         # Declaring the map a linear solve lets JAX transpose it, although it tests for zero.
         return jax.lax.custom_linear_solve(
             lambda x: x, jnp.where(ok, tangent, tie), nan_unless_zero, symmetric=True

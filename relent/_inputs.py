@@ -23,7 +23,9 @@ def as_array(data: Any, argument: str) -> Any:
     if isinstance(data, Array) or (type(data) is np.ndarray and data.dtype.char in "fd"):
         return data
     if _is_table(data):
-        return _stack([as_array(column, f"column {name!r} of {argument}") for name, column in _columns(data)], argument)
+        return _stack(
+            [as_array(column, f"column {name!r} of {argument}") for name, column in _columns(data)], argument
+        )
     if isinstance(data, list | tuple) and _holds_tracer(data):
         return jnp.stack([as_float(as_array(item, argument)) for item in data])
     try:
@@ -33,7 +35,9 @@ def as_array(data: Any, argument: str) -> Any:
         if array.dtype.kind == "O" and hasattr(data, "isna"):
             array = np.where(data.isna(), np.nan, array)
         if data is None or array.dtype.kind in "USMmc" or (array.dtype.kind == "O" and _holds_text(array)):
-            raise TypeError(f"it holds {array.flat[0]!r}" if array.dtype.kind != "O" else "it holds text or None")
+            raise TypeError(
+                f"it holds {array.flat[0]!r}" if array.dtype.kind != "O" else "it holds text or None"
+            )
         return array if array.dtype in (np.float32, np.float64) else array.astype(float)
     except (TypeError, ValueError) as error:
         raise ValueError(
@@ -110,7 +114,9 @@ def _columns(table: Any) -> Any:
 def _stack(columns: list[Any], argument: str) -> Any:
     shapes = {np.shape(column) for column in columns}
     if len(shapes) != 1 or len(min(shapes)) != 1:
-        raise ValueError(f"{argument} must have columns of one length, but their shapes are {sorted(shapes)}.")
+        raise ValueError(
+            f"{argument} must have columns of one length, but their shapes are {sorted(shapes)}."
+        )
     if _holds_tracer(columns):
         return jnp.stack([as_float(column) for column in columns], axis=1)
     return np.stack(columns).T

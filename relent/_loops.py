@@ -25,4 +25,6 @@ def when(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
 
     A batched `lax.cond` always runs both branches. This runs `compute` only if some member needs it.
     """
-    return iterate(lambda state: state[0], lambda state: (state[0] & False, compute()), (condition, otherwise))[1]
+    return iterate(
+        lambda state: state[0], lambda state: (state[0] & False, compute()), (condition, otherwise)
+    )[1]

@@ -66,7 +66,9 @@ def read_per_column(data: Any, argument: str, values: Any, owner: Any, default: 
         if names is not None:
             return by_name(data, names, argument, default)
         if isinstance(data, dict):
-            raise ValueError(f"{argument} has names but values has none. Pass a data frame, or a dict of columns.")
+            raise ValueError(
+                f"{argument} has names but values has none. Pass a data frame, or a dict of columns."
+            )
     return as_array(data, argument)
 
 
@@ -108,8 +110,12 @@ def read_base(base_weights: Any, base_log_weights: Any, rows: tuple[int, ...], o
         raise ValueError(f"{argument} must have shape {rows}, one for each sample, not {np.shape(array)}.")
     if _loses_precision(array):
         # Their scale is free, and need not fit float32.
-        top = np.max(array, axis=-1, keepdims=True, where=np.isfinite(array), initial=-1e300 if in_logs else 1e-300)
-        array = np.maximum(array - top, np.where(np.isfinite(array), -1e38, array)) if in_logs else array / top
+        top = np.max(
+            array, axis=-1, keepdims=True, where=np.isfinite(array), initial=-1e300 if in_logs else 1e-300
+        )
+        array = (
+            np.maximum(array - top, np.where(np.isfinite(array), -1e38, array)) if in_logs else array / top
+        )
     return (None, array) if in_logs else (array, None)
 
 
@@ -127,7 +133,9 @@ def read_divergence(divergence: Any, rows: tuple[int, ...]) -> Divergence | None
     if divergence is None:
         return None
     if not isinstance(divergence, Divergence):
-        raise TypeError(f"divergence must be an instance such as relent.KL() or relent.Alpha(1.5), not {divergence!r}.")
+        raise TypeError(
+            f"divergence must be an instance such as relent.KL() or relent.Alpha(1.5), not {divergence!r}."
+        )
     for limit in (divergence.lower, divergence.upper) if hasattr(divergence, "lower") else ():  # type: ignore[attr-defined]
         if np.shape(limit) not in ((), rows):
             raise ValueError(f"The limits of divergence must have shape () or {rows}, not {np.shape(limit)}.")
@@ -152,7 +160,10 @@ def recentre(request: Request, grouped: bool) -> Request:
     Without this, timestamps or prices that differ only in their last digits would become equal.
     """
     values, goal, constraints = request.values, request.goal, request.constraints
-    origins = _origin(values.ravel() if grouped and _loses_precision(values) else values), _origin(constraints)
+    origins = (
+        _origin(values.ravel() if grouped and _loses_precision(values) else values),
+        _origin(constraints),
+    )
     if origins[0] is None and origins[1] is None:
         return request
     if origins[0] is not None:
@@ -193,7 +204,9 @@ def _column_origin(ordered: list[float]) -> float:
 
 
 def _shift(target: Target, origin: Any) -> Target:
-    return target._replace(lower=target.lower - origin, upper=None if target.upper is None else target.upper - origin)
+    return target._replace(
+        lower=target.lower - origin, upper=None if target.upper is None else target.upper - origin
+    )
 
 
 def _check_shape(array: Any, argument: str, values: Any, shapes: tuple[tuple[int, ...], ...]) -> None:

@@ -86,7 +86,9 @@ def find_root(
         # After a cut, a proposal must beat both the cut and the last proposal to be followed again.
         last_move = jnp.fmin(move, jnp.abs(trial - point))
         stepped = _Search(root, trial, low, high, last_move, slow_steps, growth, going)
-        return jax.tree.map(functools.partial(_update, search.going), stepped, search) if start.ndim else stepped
+        return (
+            jax.tree.map(functools.partial(_update, search.going), stepped, search) if start.ndim else stepped
+        )
 
     zero, count = jnp.zeros_like(start), jnp.zeros_like(start, dtype=jnp.int32)
     root = Root(start, memo, count, count > 0)

@@ -45,7 +45,9 @@ def log_partition(values: Any, multiplier: Any, **base: Unpack[Base]) -> Array:
     return _log_partition(recentre(request, False), axis_name)
 
 
-def rate_function(values: Any, target: Any, *, divergence: Divergence | None = None, **base: Unpack[Base]) -> Array:
+def rate_function(
+    values: Any, target: Any, *, divergence: Divergence | None = None, **base: Unpack[Base]
+) -> Array:
     """`ψ*(c)`: the least divergence at which the mean meets the target, and the optimal value of `solve`.
 
     It is finite on the edge of what the samples can reach, `+inf` beyond it, and NaN for invalid input
@@ -56,7 +58,9 @@ def rate_function(values: Any, target: Any, *, divergence: Divergence | None = N
     0.69315 inf
     """
     array, _ = read_samples(values, "values", (1, 2), "(n,) or (n, k)")
-    request, axis_name = _request(Request(array, read_target(target, array, values)), values, divergence, **base)
+    request, axis_name = _request(
+        Request(array, read_target(target, array, values)), values, divergence, **base
+    )
     return _rate_function(recentre(request, False), axis_name)
 
 
@@ -75,7 +79,9 @@ def dual_value(
     """
     array, _ = read_samples(values, "values", (1, 2), "(n,) or (n, k)")
     duals = read_matching(multiplier, "multiplier", array, values), as_number(normalizer, "normalizer")
-    request, axis_name = _request(Request(array, read_target(target, array, values)), values, divergence, **base)
+    request, axis_name = _request(
+        Request(array, read_target(target, array, values)), values, divergence, **base
+    )
     return _dual_value(request, duals, axis_name)
 
 
@@ -121,7 +127,9 @@ def _dual_value(request: Request, duals: tuple[Array, Array], axis_name: Hashabl
     multiplier, normalizer = (as_float(x, problem.values.dtype) for x in duals)
     slope = combine(finite_or_zero(problem.values), multiplier) - normalizer
     # A sample of zero weight is kept for the derivative in that weight, unless its term is infinite.
-    counted = measure.support | (problem.finite_rows & jnp.isfinite(generator.conjugate(jax.lax.stop_gradient(slope))))
+    counted = measure.support | (
+        problem.finite_rows & jnp.isfinite(generator.conjugate(jax.lax.stop_gradient(slope)))
+    )
     slope = jnp.where(counted, slope, 0)
     if generator.is_kl and measure.kind == "log":
         expected = measure.total(jnp.exp(measure.log_weights + slope)) - 1

@@ -51,7 +51,9 @@ class Report:
         columns = []
         for heading, cells in table.items():
             width = max(map(len, [heading, *cells]))
-            columns.append([cell.rjust(width) if columns else cell.ljust(width) for cell in [heading, *cells]])
+            columns.append(
+                [cell.rjust(width) if columns else cell.ljust(width) for cell in [heading, *cells]]
+            )
         summary = (
             f"{self.status.name}: divergence {self.divergence:.4g}, effective size {self.effective_size:.2f} of "
             f"{self.size}, weights from {self.weight_range[0]:.3g} to {self.weight_range[1]:.3g}"
@@ -71,14 +73,18 @@ class Report:
             ax = pyplot.subplots(figsize=(6.5, 1.5 + 0.22 * len(self.names)), layout="constrained")[1]
         lower, upper = (self.achieved_mean,) * 2 if self.lower is None else (self.lower, self.upper)
         unit, rows = np.where(self.base_deviation > 0, self.base_deviation, 1), np.arange(len(self.names))
-        before, after = ((mean - np.clip(mean, lower, upper)) / unit for mean in (self.base_mean, self.achieved_mean))
+        before, after = (
+            (mean - np.clip(mean, lower, upper)) / unit for mean in (self.base_mean, self.achieved_mean)
+        )
         ax.axvline(0, color="0.6", linewidth=1)
         ax.hlines(rows, before, after, color="0.85", zorder=1)
         ax.scatter(before, rows, facecolors="white", edgecolors="C1", label="before", zorder=2)
         ax.scatter(after, rows, color="C0", label="after", zorder=3)
         ax.set_yticks(rows, [str(name) for name in self.names], parse_math=False, usetex=False)
         ax.set_ylim(len(rows) - 0.5, -0.5)
-        ax.set_xlabel(f"mean − {'achieved mean' if self.lower is None else 'target'}, in base standard deviations")
+        ax.set_xlabel(
+            f"mean − {'achieved mean' if self.lower is None else 'target'}, in base standard deviations"
+        )
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
         return ax
 
@@ -93,7 +99,9 @@ def report(values: Any, solution: Solution, target: Any = None, *, base_weights:
     array, names = read_samples(values, "values", (1, 2), "(n,) or (n, k)")
     weights = np.asarray(solution.weights, float)
     if weights.shape != array.shape[:1]:
-        raise ValueError(f"solution has weights of shape {weights.shape}, but values has {len(array)} samples.")
+        raise ValueError(
+            f"solution has weights of shape {weights.shape}, but values has {len(array)} samples."
+        )
     status = Status(int(solution.status))
     if not np.isfinite(weights).all():
         raise ValueError(f"solution has no weights to report, as its status is {status.name}.")
@@ -134,10 +142,14 @@ def _base_weights(solution: Solution, table: np.ndarray) -> np.ndarray:
     return base
 
 
-def _own_multipliers(multiplier: np.ndarray, mean: np.ndarray, table: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _own_multipliers(
+    multiplier: np.ndarray, mean: np.ndarray, table: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
     """The multipliers, if the table's columns are the last ones that were solved for, in that order."""
     count = table.shape[1]
-    if count <= len(mean) and np.all(np.abs(weights @ table - mean[-count:]) <= 1e-3 * (weights @ np.abs(table))):
+    if count <= len(mean) and np.all(
+        np.abs(weights @ table - mean[-count:]) <= 1e-3 * (weights @ np.abs(table))
+    ):
         return multiplier[-count:]
     return np.full(count, np.nan)
 

@@ -101,10 +101,14 @@ def maximize(
     if subject_to is None:
         return _run("maximize", Request(array, Radius(radius)), rewards, None, grouped, **keywords)
     if grouped or not isinstance(subject_to, tuple | list) or len(subject_to) != 2:
-        raise ValueError("subject_to must be a pair (values, target), and cannot be combined with grouped=True.")
+        raise ValueError(
+            "subject_to must be a pair (values, target), and cannot be combined with grouped=True."
+        )
     columns, names = read_samples(subject_to[0], "the values of subject_to", (1, 2), "(n,) or (n, k)")
     if len(columns) != len(array):
-        raise ValueError(f"The values of subject_to have {len(columns)} rows, but there are {len(array)} rewards.")
+        raise ValueError(
+            f"The values of subject_to have {len(columns)} rows, but there are {len(array)} rewards."
+        )
     check_same_rows(subject_to[0], "subject_to", rewards)
     goal = Radius(radius, read_target(subject_to[1], columns, subject_to[0]))
     return _run("maximize", Request(array, goal, constraints=columns), rewards, names, False, **keywords)
@@ -124,7 +128,9 @@ def temper(rewards: Any, fraction: Any, **keywords: Unpack[Keywords]) -> Solutio
     2.000
     """
     array, _ = read_samples(rewards, "rewards", (1,), "(n,)")
-    return _run("temper", Request(array, Size(as_number(fraction, "fraction"))), rewards, None, False, **keywords)
+    return _run(
+        "temper", Request(array, Size(as_number(fraction, "fraction"))), rewards, None, False, **keywords
+    )
 
 
 def tilt(values: Any, multiplier: Any, **keywords: Unpack[Keywords]) -> Solution:
@@ -143,7 +149,9 @@ def tilt(values: Any, multiplier: Any, **keywords: Unpack[Keywords]) -> Solution
     return _run("tilt", Request(array, goal), values, names, False, **keywords)
 
 
-def _run(verb: str, request: Request, owner: Any, names: Names | None, grouped: bool, **keywords: Any) -> Solution:
+def _run(
+    verb: str, request: Request, owner: Any, names: Names | None, grouped: bool, **keywords: Any
+) -> Solution:
     on_failure, axis_name = keywords.get("on_failure", "raise"), keywords.get("axis_name")
     if keywords:
         request = _with_keywords(verb, request, owner, grouped, keywords)
@@ -154,13 +162,17 @@ def _run(verb: str, request: Request, owner: Any, names: Names | None, grouped: 
     return solution
 
 
-def _with_keywords(verb: str, request: Request, owner: Any, grouped: bool, keywords: dict[str, Any]) -> Request:
+def _with_keywords(
+    verb: str, request: Request, owner: Any, grouped: bool, keywords: dict[str, Any]
+) -> Request:
     if unknown := sorted(keywords.keys() - Keywords.__optional_keys__):
         known = ", ".join(sorted(Keywords.__optional_keys__))
         raise TypeError(f"{verb}() got an unexpected keyword argument {unknown[0]!r}. It takes {known}.")
     check_on_failure(keywords.get("on_failure", "raise"))
     rows = request.values.shape if grouped else request.values.shape[:1]
-    weights, log_weights = read_base(keywords.get("base_weights"), keywords.get("base_log_weights"), rows, owner)
+    weights, log_weights = read_base(
+        keywords.get("base_weights"), keywords.get("base_log_weights"), rows, owner
+    )
     tolerance, max_steps = read_effort(keywords.get("tolerance"), keywords.get("max_steps"))
     return request._replace(
         weights=weights,
@@ -181,5 +193,7 @@ def _read_start(init: Solution | None, request: Request, grouped: bool) -> Any:
     if request.constraints is not None:
         shape = (1 + request.constraints.size // len(request.constraints),)
     if init.multiplier.shape != shape:
-        raise ValueError(f"init has a multiplier of shape {init.multiplier.shape}, but this problem's is {shape}.")
+        raise ValueError(
+            f"init has a multiplier of shape {init.multiplier.shape}, but this problem's is {shape}."
+        )
     return init.multiplier

@@ -56,21 +56,32 @@ class Solution(NamedTuple):
         return is_ok(self.status)
 
     def __repr__(self) -> str:
-        if not all(isinstance(x, Array | np.ndarray | np.generic) and not isinstance(x, jax.core.Tracer) for x in self):
-            return f"Solution({', '.join(f'{name}={x!r}' for name, x in zip(self._fields, self, strict=True))})"
+        if not all(
+            isinstance(x, Array | np.ndarray | np.generic) and not isinstance(x, jax.core.Tracer)
+            for x in self
+        ):
+            return (
+                f"Solution({', '.join(f'{name}={x!r}' for name, x in zip(self._fields, self, strict=True))})"
+            )
         status = np.asarray(self.status)
         if status.ndim:
             counts = (f"{(status == s).sum()} {s.name}" for s in Status if (status == s).any())
             return f"Solution: a batch of shape {status.shape}, {', '.join(counts)}"
-        lines = [f"Solution: {Status(int(status)).name} after {self.steps} steps, residual {self.residual:.1e}"]
-        shown = ("mean", "multiplier", "divergence", "effective_size", "weights") if self.ok else ("certificate",)
+        lines = [
+            f"Solution: {Status(int(status)).name} after {self.steps} steps, residual {self.residual:.1e}"
+        ]
+        shown = (
+            ("mean", "multiplier", "divergence", "effective_size", "weights") if self.ok else ("certificate",)
+        )
         for name in shown if status != Status.NOT_CONVERGED and status != Status.INVALID_INPUT else ():
             options = {"threshold": 8, "formatter": {"float_kind": "{:.6g}".format}, "prefix": " " * 18}
             lines.append(f"  {name:<15} {np.array2string(np.asarray(getattr(self, name)), **options)}")  # type: ignore[arg-type]
         return "\n".join(lines)
 
 
-def assemble(problem: Problem, point: Point, outcome: Outcome, origin: Array | None, to_base: bool) -> Solution:
+def assemble(
+    problem: Problem, point: Point, outcome: Outcome, origin: Array | None, to_base: bool
+) -> Solution:
     """The public form of an answer. `origin` was subtracted from the values before solving."""
     measure, ok = problem.measure, is_ok(outcome.status)
 
@@ -91,7 +102,10 @@ def assemble(problem: Problem, point: Point, outcome: Outcome, origin: Array | N
 
     found = fields(point, outcome.edge)
     if to_base:
-        ones, mean = jnp.ones_like(measure.weights), measure.weigh(measure.weights, finite_or_zero(problem.values))
+        ones, mean = (
+            jnp.ones_like(measure.weights),
+            measure.weigh(measure.weights, finite_or_zero(problem.values)),
+        )
         zeros = jax.tree.map(jnp.zeros_like, point)
         base = fields(zeros._replace(density=ones, weights=measure.weights, mean=mean), zeros.multiplier)
         found = select(ok, found, jax.lax.stop_gradient(base))

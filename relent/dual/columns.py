@@ -28,14 +28,21 @@ def solve_columns(problem: Problem, options: Options) -> tuple[Point, Outcome]:
         wanted = valid & ~jnp.any(face.refutation != 0)
         result = newton(on_face, Options(options.tolerance, options.max_steps - steps, start), active, wanted)
         certificate = lift(clean, face, result.certificate + face.refutation)
-        return result._replace(certificate=certificate, steps=result.steps + steps), face, valid, problem.finite_rows
+        return (
+            result._replace(certificate=certificate, steps=result.steps + steps),
+            face,
+            valid,
+            problem.finite_rows,
+        )
 
     if stride := stride_for(problem):
         fast = attempt(problem, options, stride)
         zero, rows = jnp.zeros_like(target.lower), jnp.zeros_like(problem.measure.weights)
         valid = problem.measure.valid & target.is_valid
         done = fast, Face(zero, rows, zero == 0, zero), valid, rows == 0
-        result, face, valid, finite = when(~fast.converged, lambda: thoroughly(fast.iterate.multiplier, fast.steps), done)
+        result, face, valid, finite = when(
+            ~fast.converged, lambda: thoroughly(fast.iterate.multiplier, fast.steps), done
+        )
     else:
         result, face, valid, finite = thoroughly(options.start, 0)
 
@@ -54,7 +61,9 @@ def tilt_columns(problem: Problem) -> tuple[Point, Outcome]:
     measure, multiplier, values = problem.measure, problem.goal.multiplier, finite_or_zero(problem.values)
     # Only columns far from zero are centred: with outliers, the mean itself is far from most samples.
     anchor = measure.weigh(measure.weights, values)
-    anchor = jnp.where(jnp.abs(anchor) > 8 * measure.weigh(measure.weights, jnp.abs(values - anchor[None])), anchor, 0)
+    anchor = jnp.where(
+        jnp.abs(anchor) > 8 * measure.weigh(measure.weights, jnp.abs(values - anchor[None])), anchor, 0
+    )
     weighing = reweigh(problem, matmul(values - anchor[None], multiplier) - problem.generator.origin)
     drift = measure.weigh(weighing.weights, values - anchor[None])
     spread = measure.weigh(weighing.weights, jnp.abs(values - (anchor + drift)[None]))
@@ -62,7 +71,9 @@ def tilt_columns(problem: Problem) -> tuple[Point, Outcome]:
     status = verdict(problem.is_valid & jnp.all(jnp.isfinite(multiplier)), False, False, weighing.converged)
     point = point_of(problem, weighing, problem.finite_rows, (multiplier, here.normalizer), here.mean, status)
     zero = jnp.zeros_like(multiplier)
-    return point, Outcome(status, jnp.int32(0), zero[0], zero == 0, zero, zero, *centre_and_unit(problem, here))
+    return point, Outcome(
+        status, jnp.int32(0), zero[0], zero == 0, zero, zero, *centre_and_unit(problem, here)
+    )
 
 
 def prepare(problem: Problem) -> tuple[Problem, Face]:

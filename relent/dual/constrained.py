@@ -70,14 +70,19 @@ def solve_constrained(problem: Problem, options: Options) -> tuple[Point, Outcom
         keeps_signs = jnp.all((lower == upper) | (rate * jnp.sign(here.multiplier) >= 0))
         unused = (largest_mean(inner, lever + fitted) - measure.total(weights * (lever + fitted))) / unit
         lost = 4 * epsilon(unit) * measure.total(weights * jnp.abs(rewards)) / unit
-        at_limit = result.converged & (excess < 0) & keeps_signs & (unused <= tolerance + jnp.minimum(lost, 1e-4))
+        at_limit = (
+            result.converged & (excess < 0) & keeps_signs & (unused <= tolerance + jnp.minimum(lost, 1e-4))
+        )
 
         met = result.converged & (residual <= tolerance) & jnp.isfinite(radius)
         too_far = result.converged & (length == 0) & (excess > 0) & ~met
         reach = jnp.sqrt((length * unit) ** 2 - 2 * excess / variance) / unit
         proposal = jnp.minimum(reach, 4 * jnp.maximum(length, 1 / unit))
         good = result.converged
-        path = (jnp.where(good, new, old) for new, old in zip((length, here.multiplier, rate), memo[4:], strict=True))
+        path = (
+            jnp.where(good, new, old)
+            for new, old in zip((length, here.multiplier, rate), memo[4:], strict=True)
+        )
         result = result._replace(steps=memo.result.steps + result.steps)
         memo = _Memo(result, jnp.maximum(residual, result.error), at_limit & ~met, too_far, *path)
         done = met | at_limit | too_far | (~good & (length == 0))
@@ -95,7 +100,9 @@ def solve_constrained(problem: Problem, options: Options) -> tuple[Point, Outcom
     certificate = lift(clean, face, certificate + face.refutation)
     infeasible = memo.too_far | jnp.any(certificate != 0)
     edge = jnp.sign(face.normal)
-    status = verdict(valid, infeasible, memo.at_limit | jnp.any(edge != 0), root.converged & memo.result.converged)
+    status = verdict(
+        valid, infeasible, memo.at_limit | jnp.any(edge != 0), root.converged & memo.result.converged
+    )
 
     def with_reward(reward: Array, others: Array) -> Array:
         return jnp.concatenate([jnp.reshape(reward, 1), others])

@@ -74,11 +74,15 @@ class Expansion(NamedTuple):
         """A bound on the error of the first derivative in `moved`, if `|x| ≤ reach`."""
         z = jnp.abs(move) * reach
         # For z ≤ 2, exp(z) ≤ 1 + z + 1.1 z².
-        bound = self.powers[-1] * jnp.abs(move) ** (ORDER - 1) * z * (1 + z + 1.1 * z**2) / math.factorial(ORDER)
+        bound = (
+            self.powers[-1] * jnp.abs(move) ** (ORDER - 1) * z * (1 + z + 1.1 * z**2) / math.factorial(ORDER)
+        )
         return jnp.where(z <= 2, bound, jnp.inf)
 
 
-def expand(rows: Rows, multiplier: Array, top: Array, centre: Array, scale: Array, removes: bool) -> Expansion:
+def expand(
+    rows: Rows, multiplier: Array, top: Array, centre: Array, scale: Array, removes: bool
+) -> Expansion:
     """One pass over `rows`, which holds values and perhaps log weights. `λ(R − top)` must be at most 0.
 
     With `removes`, a value of `−inf` has no weight.
@@ -165,9 +169,7 @@ def toward_radius(
     move = jnp.where(groups.all(_is_local(here, groups.each(move), groups.each(rough))), move, rough)
     truncation = groups.mean(here.remainder(groups.each(move), reach)) * (length + 2 * jnp.abs(move))
     error = jnp.abs(excess + groups.mean(after(here, lengths, groups.each(move))[0])) + truncation
-    # Moments about a far centre have lost digits, and prove nothing.
-    centred = groups.all(jnp.abs(lengths * here.powers[0]) <= 4)
-    return Step(excess, move, *(jnp.where(centred, x / size, jnp.inf) for x in (jnp.abs(excess), error)))
+    return Step(excess, move, jnp.abs(excess) / size, error / size)
 
 
 def _is_local(here: Expansion, polished: Array, rough: Array) -> Array:

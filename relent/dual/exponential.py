@@ -13,9 +13,28 @@ import jax.numpy as jnp
 from jax import Array
 
 from relent._linalg import epsilon, finite_or_zero, huge, tiny
-from relent._platform import EVEN_SPLIT, FOLD, UNROLLED_ROW, along_row, batches_itself, on_one_device, tuned_for_cpu
+from relent._platform import (
+    EVEN_SPLIT,
+    FOLD,
+    UNROLLED_ROW,
+    along_row,
+    batches_itself,
+    on_one_device,
+    tuned_for_cpu,
+)
 from relent._root import Probe, find_root
-from relent.dual.expansion import ORDER, Expansion, Groups, Step, after, expand, expand_base, exponent, toward_radius, toward_target
+from relent.dual.expansion import (
+    ORDER,
+    Expansion,
+    Groups,
+    Step,
+    after,
+    expand,
+    expand_base,
+    exponent,
+    toward_radius,
+    toward_target,
+)
 from relent.dual.measure import Axis
 from relent.dual.moments import Rows
 from relent.dual.problem import Options, Outcome, Point, Problem, Radius, Target, verdict
@@ -46,12 +65,16 @@ class _Fit(NamedTuple):
 
 
 class _Frame(NamedTuple):
-    """What is known before the search. The first four fields are per group."""
+    """What is known before the search. The first five fields are per group.
+
+    `depth` is `−log μ` of the best samples, which bounds `λ·(high − mean)`.
+    """
 
     low: Array
     high: Array
     log_base_mass: Array
     centre: Array
+    depth: Array
     greedy_divergence: Array
     edge: Array
 
@@ -85,7 +108,9 @@ def solve_exponential(problem: Problem, options: Options) -> tuple[Point, Outcom
 
     def weigh(values: Array) -> Array:
         mass = jnp.exp(exponent(values, fit.multiplier, fit.top[..., None]))
-        return (jnp.where(values == -jnp.inf, 0, mass) if kind.by_radius else mass) * fit.inverse_mass[..., None]
+        return (jnp.where(values == -jnp.inf, 0, mass) if kind.by_radius else mass) * fit.inverse_mass[
+            ..., None
+        ]
 
     if weighted:
         weights = jnp.where(measure.support, jnp.exp((raw + measure.log_weights) - log_mass), 0)
@@ -106,7 +131,13 @@ def solve_exponential(problem: Problem, options: Options) -> tuple[Point, Outcom
 
 
 def _search(
-    kind: _Kind, values: Array, logs: list[Array], goal: Array, start: Array | None, tolerance: Array, max_steps: Array
+    kind: _Kind,
+    values: Array,
+    logs: list[Array],
+    goal: Array,
+    start: Array | None,
+    tolerance: Array,
+    max_steps: Array,
 ) -> tuple[_Fit, _Frame, Array]:
     """Solve for `(..., n)` or `(..., groups, n)` values and `(...)` numbers."""
 
@@ -144,7 +175,7 @@ def _target_frame(rows: Rows, target: Array) -> _Frame:
     # A constant column meets a target that differs from it only by rounding.
     met = (low == high) & (jnp.abs(target - high) <= 4 * epsilon(high) * jnp.abs(high))
     edge = jnp.where(met, 0, (target >= high).astype(high.dtype) - (target <= low).astype(high.dtype))
-    return _Frame(low, high, log_count, jnp.clip(target, low, high), jnp.zeros_like(high), edge)
+    return _Frame(low, high, log_count, jnp.clip(target, low, high), *[jnp.zeros_like(high)] * 2, edge)
 
 
 def _radius_frame(rows: Rows, groups: Groups, radius: Array) -> _Frame:
@@ -164,18 +195,23 @@ def _radius_frame(rows: Rows, groups: Groups, radius: Array) -> _Frame:
 
     mass, best, gap = rows.sums(terms, high, 1 / span, shift)
     log_mass = jnp.log(mass)
-    limit = groups.mean(jnp.where(low == high, 0, jnp.log(mass / best) - shift))
+    depth = jnp.where(low == high, 0, jnp.log(mass / best) - shift)
+    limit = groups.mean(depth)
     edge = (radius > 0) & (radius >= limit * (1 - 4 * epsilon(high)))
-    return _Frame(low, high, log_mass, high + gap / mass * span, limit, edge.astype(high.dtype))
+    return _Frame(low, high, log_mass, high + gap / mass * span, depth, limit, edge.astype(high.dtype))
 
 
-def _step(kind: _Kind, here: Expansion, frame: _Frame, goal: Array, place: tuple[Array, ...], size: Array) -> Step:
+def _step(
+    kind: _Kind, here: Expansion, frame: _Frame, goal: Array, place: tuple[Array, ...], size: Array
+) -> Step:
     """The step from `place = (centre, scale, length, divergence)`."""
     centre, scale, length, divergence = place
     low, high = ((x - centre) * kind.groups.each(scale) for x in (frame.low, frame.high))
     reach = jnp.maximum(high, -low)
     if kind.by_radius:
-        return toward_radius(here, kind.groups, length, divergence - goal, frame.greedy_divergence - goal, reach, size)
+        return toward_radius(
+            here, kind.groups, length, divergence - goal, frame.greedy_divergence - goal, reach, size
+        )
     return toward_target(here, low, high, reach)
 
 
@@ -194,12 +230,22 @@ def _guess(kind: _Kind, rows: Rows, frame: _Frame, goal: Array) -> tuple[Array, 
 
 
 def _iterate(
-    kind: _Kind, rows: Rows, frame: _Frame, goal: Array, start: Array, centre: Array, tolerance: Array, max_steps: Array
+    kind: _Kind,
+    rows: Rows,
+    frame: _Frame,
+    goal: Array,
+    start: Array,
+    centre: Array,
+    tolerance: Array,
+    max_steps: Array,
 ) -> tuple[_Fit, _Frame, Array]:
     groups, low, high, edge = kind.groups, frame.low, frame.high, frame.edge
     widest = _widest(groups, frame)
-    settled = (edge != 0) | groups.all(low == high) | (goal == 0 if kind.by_radius else False)
-    valid = groups.all(jnp.isfinite(low) & jnp.isfinite(high)) & (goal >= 0 if kind.by_radius else jnp.isfinite(goal))
+    constant = groups.all(low == high)
+    settled = (edge != 0) | constant | (goal == 0 if kind.by_radius else False)
+    valid = groups.all(jnp.isfinite(low) & jnp.isfinite(high)) & (
+        goal >= 0 if kind.by_radius else jnp.isfinite(goal)
+    )
     infeasible = False if kind.by_radius else (edge != 0) & ((goal < low) | (goal > high))
 
     def probe(multiplier: Array, last: _Fit) -> Probe:
@@ -208,11 +254,13 @@ def _iterate(
         top = jnp.where(groups.each(multiplier) < 0, low, high)
         # Even a fixed centre is tied to the loop: XLA would store `values − centre` ahead of it.
         centre = jnp.where(groups.each(jnp.isnan(multiplier)) | kind.by_radius, last.mean, frame.centre)
+        if kind.by_radius:
+            centre = jnp.fmax(centre, high - frame.depth / groups.each(multiplier))
         centre = jnp.where(groups.each(edge) != 0, top, centre)
         here = expand(rows, groups.each(multiplier), top, centre, per_unit, removes=kind.by_radius)
         drop = (top - centre) * per_unit
         divergence = groups.each(length) * (here.powers[0] - drop) - (here.log_mass - frame.log_base_mass)
-        divergence = jnp.where(multiplier == 0, 0, groups.mean(divergence))
+        divergence = jnp.where((multiplier == 0) | constant, 0, groups.mean(divergence))
         rounding = 4 * epsilon(high) * groups.mean(1 + jnp.abs(groups.each(length) * drop))
         size = goal + jnp.where(multiplier == 0, 0, rounding / tolerance)
         step = _step(kind, here, frame, goal, (centre, scale, length, divergence), size)

@@ -35,10 +35,14 @@ def greedy(generator: Divergence, measure: Measure, values: Array) -> tuple[Weig
     density = jnp.where(tied, jnp.clip(lower + portion * room, lower, upper), outer)
     weights = jnp.where(measure.support, measure.weights * density, 0)
     free = generator.is_free(density)
-    level = measure.max(jnp.where(free & measure.support, generator.score(jnp.where(free, density, 1)), -jnp.inf))
+    level = measure.max(
+        jnp.where(free & measure.support, generator.score(jnp.where(free, density, 1)), -jnp.inf)
+    )
     level = jnp.where(level > -jnp.inf, level, -generator.origin)
     stiffness = measure.weights * generator.curvature(density)
-    return Weighing(level * jnp.ones_like(values), density, weights, stiffness, -level, jnp.array(True)), threshold
+    return Weighing(
+        level * jnp.ones_like(values), density, weights, stiffness, -level, jnp.array(True)
+    ), threshold
 
 
 def _threshold(generator: Divergence, measure: Measure, values: Array, top: Array) -> Array:

@@ -30,7 +30,9 @@ class Design(NamedTuple):
         """`AᵀA`, or the same for `A · basis`."""
 
         def block(values: Array, root: Array) -> Array:
-            rows = root[:, None] * ((values - self.anchor[None]) - self.centre[None]) * self.inverse_unit[None]
+            rows = (
+                root[:, None] * ((values - self.anchor[None]) - self.centre[None]) * self.inverse_unit[None]
+            )
             return gram(rows if basis is None else matmul(rows, basis))
 
         return self.axis.across(sum_over_blocks(block, self.values, jnp.sqrt(self.stiffness)))

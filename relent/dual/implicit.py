@@ -15,7 +15,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.interpreters import ad
 from jax.lax import stop_gradient
 
-from relent._linalg import divide, finite_or_zero, huge, matmul
+from relent._linalg import divide, finite_or_zero, huge, matmul, tiny
 from relent.dual.hessian import Design, pseudo_inverse_root
 from relent.dual.iterate import rounding
 from relent.dual.measure import combine
@@ -50,9 +50,34 @@ class _Push(NamedTuple):
 
 
 @functools.partial(differentiable.defjvp, symbolic_zeros=True)
-def _differentiable_jvp(primals: tuple[Problem, Point, Outcome], tangents: tuple[Any, ...]) -> tuple[Point, Point]:
+def _differentiable_jvp(
+    primals: tuple[Problem, Point, Outcome], tangents: tuple[Any, ...]
+) -> tuple[Point, Point]:
     problem, _, outcome = primals
-    point, change = differentiable(*primals), tangents[0]
+    point = differentiable(*primals)
+    return point, _tangent(problem, tangents[0], _without_far_padding(problem, point, outcome), outcome)
+
+
+def _without_far_padding(problem: Problem, point: Point, outcome: Outcome) -> Point:
+    """Leave out samples of zero base weight whose one-sided derivatives would overflow."""
+    if problem.measure.kind != "linear":
+        return point
+    bound = huge(point.mean) ** 0.25
+    if problem.has_columns:
+        far = jnp.any(jnp.abs(problem.values - outcome.centre[None]) > bound * _unit(outcome)[None], axis=1)
+    else:
+        far = jnp.abs(problem.values - outcome.centre) > bound * _unit(outcome)
+    far = ~problem.measure.support & (far | (point.density > bound))
+    return point._replace(
+        density=jnp.where(far, 0, point.density), score=jnp.where(far, -jnp.inf, point.score)
+    )
+
+
+def _unit(outcome: Outcome) -> Array:
+    return jnp.where(outcome.unit > tiny(outcome.unit), outcome.unit, 1)
+
+
+def _tangent(problem: Problem, change: Problem, point: Point, outcome: Outcome) -> Point:
     measure, goal = problem.measure, problem.goal
     shape = _geometry(problem, point, outcome)
     push = _push(problem, change, point)
@@ -79,11 +104,17 @@ def _differentiable_jvp(primals: tuple[Problem, Point, Outcome], tangents: tuple
     elif isinstance(goal, Size):
         density = jnp.where(measure.support, point.density, 0)
         by_weights = push.weights - measure.weights * push.density
-        miss = -d_goal.fraction / goal.fraction**2 - measure.total(point.density * (2 * rebalance(push.score)[2] - by_weights))
-        move = divide(miss, jnp.where(outcome.free, 2 * measure.total(shape.stiffness * shape.lever * density), 0))
+        miss = -d_goal.fraction / goal.fraction**2 - measure.total(
+            point.density * (2 * rebalance(push.score)[2] - by_weights)
+        )
+        move = divide(
+            miss, jnp.where(outcome.free, 2 * measure.total(shape.stiffness * shape.lever * density), 0)
+        )
     else:
         aim, give = _aim(goal, d_goal, point, outcome, push)
-        move = _solve(problem, shape, outcome, give, jnp.where(outcome.free, (aim - coasting) / shape.unit, 0))
+        move = _solve(
+            problem, shape, outcome, give, jnp.where(outcome.free, (aim - coasting) / shape.unit, 0)
+        )
         held = outcome.free & (give == 0)
 
     turned = combine(shape.lever, move)
@@ -95,10 +126,12 @@ def _differentiable_jvp(primals: tuple[Problem, Point, Outcome], tangents: tuple
     if problem.offset is not None:
         divergence += measure.total(finite_or_zero(problem.offset) * weights)
     multiplier = move / shape.unit
-    normalizer = shift + (jnp.sum(multiplier * shape.centre) if problem.has_columns else multiplier * shape.centre)
+    normalizer = shift + (
+        jnp.sum(multiplier * shape.centre) if problem.has_columns else multiplier * shape.centre
+    )
     score = jnp.where(point.score > -jnp.inf, push.score + turned - shift, 0)
     mean = mean if problem.has_columns else exact_mean
-    return point, Point(multiplier, normalizer, score, density, weights, mean, divergence)
+    return Point(multiplier, normalizer, score, density, weights, mean, divergence)
 
 
 def _geometry(problem: Problem, point: Point, outcome: Outcome) -> _Geometry:
@@ -106,7 +139,7 @@ def _geometry(problem: Problem, point: Point, outcome: Outcome) -> _Geometry:
     curvature = point.density if generator.is_kl else generator.curvature(point.density)
     curvature = curvature if generator.is_kl else jnp.where(point.score > -jnp.inf, curvature, 0)
     stiffness = point.weights if generator.is_kl else measure.weights * curvature
-    unit = jnp.where(outcome.unit > huge(outcome.unit) ** -1, outcome.unit, 1)
+    unit = _unit(outcome)
 
     def row(x: Array) -> Array:
         return x[None] if problem.has_columns else x
@@ -138,7 +171,9 @@ def _push(problem: Problem, change: Problem, point: Point) -> _Push:
         density = jnp.where(point.score > -jnp.inf, density, 0)
         weights = measure.weights * density
         present = jnp.where(measure.support, point.density, 1)
-        cost = measure.total(measure.weights * jax.jvp(lambda g: g.value(g.pin(present)), (generator,), (parameters,))[1])
+        cost = measure.total(
+            measure.weights * jax.jvp(lambda g: g.value(g.pin(present)), (generator,), (parameters,))[1]
+        )
     if _moves(change.measure.weights) or _moves(change.measure.log_weights):
         if measure.kind == "log":
             base = point.weights * _dense(change.measure.log_weights)
@@ -149,10 +184,14 @@ def _push(problem: Problem, change: Problem, point: Point) -> _Push:
             # f(ξ) − y·ξ is 1 − ξ, and the base weights keep their sum.
             return _Push(score, bent, density, weights, mean, -measure.total(base))
         cost += measure.total(_dense(change.measure.weights) * finite_or_zero(generator.value(point.density)))
-    return _Push(score, bent, density, weights, mean, cost - measure.total(finite_or_zero(point.score) * weights))
+    return _Push(
+        score, bent, density, weights, mean, cost - measure.total(finite_or_zero(point.score) * weights)
+    )
 
 
-def _aim(goal: Target | Radius, change: Any, point: Point, outcome: Outcome, push: _Push) -> tuple[Array, Array]:
+def _aim(
+    goal: Target | Radius, change: Any, point: Point, outcome: Outcome, push: _Push
+) -> tuple[Array, Array]:
     """How the means must move, less what soft columns give way by; and their softness."""
     multiplier = point.multiplier
     if isinstance(goal, Target):
@@ -169,7 +208,7 @@ def _aim(goal: Target | Radius, change: Any, point: Point, outcome: Outcome, pus
 def _solve(problem: Problem, shape: _Geometry, outcome: Outcome, give: Array, right: Array) -> Array:
     """Apply the pseudo-inverse of the Hessian of the free multipliers, in `λ·unit`."""
     measure, free = problem.measure, outcome.free
-    ridge = jnp.where(free, give / shape.unit / shape.unit, 0)
+    ridge = jnp.where(free & (give > 0), (jnp.sqrt(jnp.where(give > 0, give, 1)) / shape.unit) ** 2, 0)
     if not problem.has_columns:
         return divide(right, measure.total(shape.stiffness * shape.lever * shape.lever) + ridge)
 
@@ -181,7 +220,9 @@ def _solve(problem: Problem, shape: _Geometry, outcome: Outcome, give: Array, ri
     design = Design(shape.lever, shape.stiffness, zero, zero, free.astype(ridge.dtype), measure)
     noise = rounding(shape.centre, shape.unit) / shape.unit
     basis = pseudo_inverse_root(*stop_gradient((design, ridge, noise)))
-    return jax.lax.custom_linear_solve(hessian, right, lambda _, x: matmul(basis, matmul(basis.T, x)), symmetric=True)
+    return jax.lax.custom_linear_solve(
+        hessian, right, lambda _, x: matmul(basis, matmul(basis.T, x)), symmetric=True
+    )
 
 
 def _is_zero(tangent: Any) -> bool:

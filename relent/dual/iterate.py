@@ -44,7 +44,10 @@ class Iterate(NamedTuple):
         least = (target.lower - self.anchor) - taken
         if target.upper is None:
             return Need(jnp.where(active, least, 0), None)
-        return Need(jnp.where(active, least, -jnp.inf), jnp.where(active, (target.upper - self.anchor) - taken, jnp.inf))
+        return Need(
+            jnp.where(active, least, -jnp.inf),
+            jnp.where(active, (target.upper - self.anchor) - taken, jnp.inf),
+        )
 
     def size(self, target: Target) -> Array:
         """The magnitude of the terms that cancel in each column's residual."""
@@ -75,7 +78,9 @@ def reweigh(problem: Problem, raw: Array) -> Weighing:
     return (normalize if problem.normalized else weigh)(problem.generator, problem.measure, raw)
 
 
-def observe(problem: Problem, multiplier: Array, normalizer: Array, weighing: Weighing, near: Array) -> Iterate:
+def observe(
+    problem: Problem, multiplier: Array, normalizer: Array, weighing: Weighing, near: Array
+) -> Iterate:
     """Take the moments of `weighing`: about the target if it is an equality, else about `near`."""
     target, measure = problem.goal, problem.measure
     assert isinstance(target, Target)
@@ -114,4 +119,6 @@ def design_at(problem: Problem, here: Iterate, active: Array) -> Design:
         anchor += stiff_mean(measure, weighing, values - anchor[None])
         centre = stiff_mean(measure, weighing, values - anchor[None])
     unit = jnp.where(here.spread > 0, here.spread, 1)
-    return Design(values, weighing.stiffness, anchor, centre, divide(active.astype(unit.dtype), unit), measure)
+    return Design(
+        values, weighing.stiffness, anchor, centre, divide(active.astype(unit.dtype), unit), measure
+    )

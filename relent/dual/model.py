@@ -21,7 +21,9 @@ class Need(NamedTuple):
         """The rise that a multiplier of this sign calls for: at zero, the least that is needed."""
         if self.most is None:
             return self.least
-        return jnp.where(sign > 0, self.least, jnp.where(sign < 0, self.most, jnp.clip(0, self.least, self.most)))
+        return jnp.where(
+            sign > 0, self.least, jnp.where(sign < 0, self.most, jnp.clip(0, self.least, self.most))
+        )
 
     def gain(self, multiplier: Array, step: Array) -> Array:
         """The change of `Σ min(λ·least, λ·most)` over a step, without cancellation."""

@@ -40,7 +40,9 @@ class Rows:
     def sums(self, terms: Terms, *scalars: Array) -> list[Array]:
         """The sum in each row of each of `terms(*arrays, *scalars)`."""
         if not self.fold:
-            return [self.axis.across(x.sum(-1)) for x in terms(*self.arrays, *(x[..., None] for x in scalars))]
+            return [
+                self.axis.across(x.sum(-1)) for x in terms(*self.arrays, *(x[..., None] for x in scalars))
+            ]
         folded = functools.partial(self._folded, terms, [jnp.broadcast_to(x, self.shape) for x in scalars])
         blocks = self.length // CACHE_BLOCK if self.length >= 4 * CACHE_BLOCK else 1
         multiple = FOLD * (EVEN_SPLIT if self.length >= LONG_ROW // 8 else 1)
@@ -53,7 +55,9 @@ class Rows:
             parts.append(folded(blocks * size, rest, rest))
         return [functools.reduce(jnp.add, pieces).reshape(self.shape) for pieces in zip(*parts, strict=True)]
 
-    def _folded(self, terms: Terms, scalars: list[Array], start: Array | int, size: int, fold: int) -> list[Array]:
+    def _folded(
+        self, terms: Terms, scalars: list[Array], start: Array | int, size: int, fold: int
+    ) -> list[Array]:
         """The sums over `size` samples from `start`."""
         along = 0 if self.transposed else len(self.shape)
 

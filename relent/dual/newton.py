@@ -17,7 +17,7 @@ from relent.dual.problem import Options, Problem, Target
 from relent.dual.weighing import Weighing
 
 # Steps without progress after which the search is called stalled.
-PATIENCE = 6
+PATIENCE = 8
 
 
 class _Direction(NamedTuple):
@@ -30,10 +30,15 @@ class _Direction(NamedTuple):
 
 
 class _State(NamedTuple):
+    """`tidy` asks for one step at the usual damping, to repair the rounding that a long step left."""
+
     result: Result
     damping: Array
+    tidy: Array
+    settled: Array
     gain: Array
     least_error: Array
+    least_spread: Array
     idle: Array
     going: Array
 
@@ -47,61 +52,78 @@ def newton(problem: Problem, options: Options, active: Array, wanted: Array, pro
     """
     target, measure, tolerance = problem.goal, problem.measure, options.tolerance
     assert isinstance(target, Target)
-    usual = least_damping(problem.values)
+    usual, precision = least_damping(problem.values), default_tolerance(problem.values)
 
     def advance(state: _State) -> _State:
         here, steps = state.result.iterate, state.result.steps
-        need = here.need(target, active)
-        step, scores, shift, withheld = direction = _direction(problem, here, need, active, state.damping)
-        gain, held = need.gain(here.multiplier, step), jnp.sum(step * withheld)
-        noise = rounding(here.mean, here.spread)
+        need, careful = here.need(target, active), (state.damping < usual) & ~state.tidy
+        direction = _direction(problem, here, need, active, jnp.where(careful, state.damping, usual))
+        step, noise = direction.step, rounding(here.mean, here.spread)
+        gain, held = need.gain(here.multiplier, step), jnp.sum(step * direction.withheld)
         forgiven = held <= jnp.sum(jnp.abs(step) * noise)
 
         certificate = state.result.certificate
         if proves:
             candidates = jnp.stack([step, here.multiplier])
             slow = ~(gain < state.gain / 4) | (state.idle > 0)
-            certificate = when(slow, lambda: find_certificate(problem, here.anchor, noise, candidates), certificate)
+            certificate = when(
+                slow, lambda: find_certificate(problem, here.anchor, noise, candidates), certificate
+            )
 
         # Long steps cross plateaus quickly but magnify other errors, which the plain ones between repair.
-        longest = jnp.where(steps % 3 == 2, longest_step(here.multiplier, step, need), 1)
-        length, weighing = _line_search(problem, here.weighing, direction, gain, longest)
-        multiplier = here.multiplier + length * step
-        there = observe(problem, multiplier, here.normalizer + length * shift + weighing.shift, weighing, here.mean)
+        longest = jnp.where((steps % 3 == 2) & ~state.tidy, longest_step(here.multiplier, step, need), 1)
+        # Once the target is met, a step that the damping alone holds back would only fit rounding errors.
+        idling = careful & (state.result.error <= tolerance) & (held > gain / 2)
+        length, weighing = _line_search(
+            problem, here.weighing, direction, jnp.where(idling, -1, gain), longest
+        )
+        normalizer = here.normalizer + length * direction.shift + weighing.shift
+        there = observe(problem, here.multiplier + length * step, normalizer, weighing, here.mean)
         there = select(length > 0, there, here)
 
         miss = there.need(target, active).toward(there.multiplier)
         error = there.error(target, miss)
-        error = jnp.where(forgiven, jnp.minimum(error, there.error(target, miss - withheld)), error)
-        # A small residual can hide a large error in the weights; a small step cannot.
-        decrement = jnp.where(forgiven, gain - held, gain)
-        size = measure.total(jnp.abs(weighing.weights))
+        error = jnp.where(forgiven, jnp.minimum(error, there.error(target, miss - direction.withheld)), error)
         met = (error <= tolerance) & there.weighing.converged
-        settled = decrement <= 10 * tolerance * size
-        damped = ~forgiven & (length * held > 0.1 * gain)
+        damped = ~state.tidy & ~forgiven & (idling | (length * held > 0.1 * gain))
         damping = jnp.where(damped, jnp.maximum(state.damping / 300, usual**2), state.damping)
-        damping = jnp.where(length < 0.01, jnp.minimum(damping * 300, usual), damping)
+        damping = jnp.where(
+            (length < 0.01) & ~idling & ~state.tidy, jnp.minimum(damping * 300, usual), damping
+        )
+        lowered = damping < state.damping
 
-        moving = length * decrement > 100 * default_tolerance(gain) * size
-        progress = (error < 0.7 * state.least_error) | (moving & ~met) | (damping < state.damping)
-        idle = jnp.where(progress, 0, state.idle + 1)
+        # A small residual can hide a large error in the weights; a small change in them cannot.
+        size = measure.total(jnp.abs(weighing.weights))
+        change = measure.total(jnp.abs(weighing.weights - here.weighing.weights))
+        small = change <= 3 * jnp.sqrt(tolerance) * size
+        settled = jnp.where(
+            state.tidy, state.settled, small & (~lowered | careful & (change > 0) & (held < gain / 2))
+        )
+        # While an outlier loses its weight, only its column's spread shows the progress.
+        moving = (length * (gain - held) > precision**0.5 * size) | jnp.any(
+            there.spread < 0.7 * state.least_spread
+        )
+        progress = (error < 0.7 * state.least_error) | (moving & ~met)
+        idle = jnp.where(progress, 0, state.idle + (~lowered & ~state.tidy).astype(jnp.int32))
         stalled = (idle >= jnp.where(met, 2, PATIENCE)) | jnp.isnan(gain)
         # Where no weight may vanish, a multiplier that runs off is not an answer, however small the miss.
-        escaping = problem.generator.forbids_zero(gain) & (
-            jnp.abs(jnp.sum(there.multiplier * miss)) > default_tolerance(gain) ** 0.25 * size
-        )
-        refuted = jnp.any(certificate != 0)
-        converged = met & (settled | stalled) & ~escaping & ~refuted
-        going = ~converged & ~stalled & ~refuted & (steps + 1 < options.max_steps)
-        result = Result(there, error, converged | (met & ~going & ~escaping), certificate, steps + 1)
-        return _State(result, damping, gain, jnp.fmin(state.least_error, error), idle, going)
+        gap = jnp.abs(jnp.sum(there.multiplier * miss))
+        met &= ~(problem.generator.forbids_zero(gain) & (gap > precision**0.25 * size))
+
+        going = ~(met & settled) & ~stalled & ~jnp.any(certificate != 0) & (steps + 1 < options.max_steps)
+        tidy = careful & ~met & small & (error > 0.7 * state.least_error)
+        result = Result(there, error, met, certificate, steps + 1)
+        least = jnp.fmin(state.least_error, error), jnp.fmin(state.least_spread, there.spread)
+        return _State(result, damping, tidy, settled, gain, *least, idle, going)
 
     first = begin(problem, options.start, active)
     error = first.error(target, first.need(target, active).toward(first.multiplier))
-    exact = (error == 0) & first.weighing.converged
+    exact, no = (error == 0) & first.weighing.converged, jnp.array(False)
     result = Result(first, error, exact, jnp.zeros_like(first.multiplier), jnp.int32(0))
     infinite, going = jnp.full_like(error, jnp.inf), wanted & ~exact & (options.max_steps > 0)
-    state = _State(result, jnp.full_like(error, usual), infinite, infinite, jnp.int32(0), going)
+    state = _State(
+        result, jnp.full_like(error, usual), no, no, infinite, infinite, first.spread, jnp.int32(0), going
+    )
     return iterate(lambda state: state.going, advance, state).result
 
 

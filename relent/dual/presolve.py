@@ -72,7 +72,9 @@ def restrict(problem: Problem, face: Face) -> Problem:
     """`problem` without the samples off the face. The base weights are not normalized again."""
     measure, on = problem.measure, face.depth == 0
     weights, logs = jnp.where(on, measure.weights, 0), jnp.where(on, measure.log_weights, -jnp.inf)
-    return dataclasses.replace(problem, measure=dataclasses.replace(measure, weights=weights, log_weights=logs))
+    return dataclasses.replace(
+        problem, measure=dataclasses.replace(measure, weights=weights, log_weights=logs)
+    )
 
 
 def lift(problem: Problem, face: Face, certificate: Array) -> Array:

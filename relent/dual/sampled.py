@@ -66,7 +66,7 @@ def attempt(problem: Problem, options: Options, stride: int) -> Result:
         fresh = (state.hessian, here.spread)
         hessian, spread = when(state.refresh, lambda: _rough_hessian(problem, here, state.unit), fresh)
         need = here.need(target, active)
-        give = target.give / state.unit / state.unit
+        give = (jnp.sqrt(target.give) / state.unit) ** 2
         scale = jnp.sqrt(jnp.diag(hessian) + give)
         scale = jnp.where(scale > 0, scale, 1)
         damping = 4 * len(scale) * float(jnp.finfo(jnp.float32).eps)
@@ -90,14 +90,18 @@ def attempt(problem: Problem, options: Options, stride: int) -> Result:
         going = ~converged & (better | ~state.refresh) & (steps < options.max_steps)
         going &= ~refresh | (hessians < MOST_HESSIANS)
         result = Result(select(better, there, here), error, converged, zero, steps)
-        return _State(result, _secant(hessian, step * state.unit, change), state.unit, gain, refresh, hessians, going)
+        return _State(
+            result, _secant(hessian, step * state.unit, change), state.unit, gain, refresh, hessians, going
+        )
 
     first = moved(start, zero[:1], matmul(values, start) - problem.generator.origin, zero)
     unit = jnp.max(jnp.abs(values[::stride] - first.mean[None]), axis=0)
     infinite, count = jnp.full_like(zero[0], jnp.inf), jnp.int32(0)
     result = Result(first, infinite, jnp.array(False), zero, count)
     going = jnp.all(jnp.isfinite(first.mean)) & (options.max_steps > 0)
-    state = _State(result, jnp.diag(zero), jnp.where(unit > 0, unit, 1), infinite, jnp.array(True), count, going)
+    state = _State(
+        result, jnp.diag(zero), jnp.where(unit > 0, unit, 1), infinite, jnp.array(True), count, going
+    )
     return iterate(lambda state: state.going, advance, state).result
 
 
@@ -126,7 +130,9 @@ def _rough_hessian(problem: Problem, here: Iterate, unit: Array) -> tuple[Array,
         return tuple(x.astype(unit.dtype) for x in (gram(rows), *sums))  # type: ignore[return-value]
 
     weighing = here.weighing
-    second, first, spread = sum_over_blocks(block, problem.values, weighing.weights, jnp.sqrt(weighing.stiffness))
+    second, first, spread = sum_over_blocks(
+        block, problem.values, weighing.weights, jnp.sqrt(weighing.stiffness)
+    )
     return second - jnp.outer(first, divide(first, jnp.sum(weighing.stiffness))), spread * unit
 
 

@@ -45,11 +45,11 @@ def weigh(generator: Divergence, measure: Measure, score: Array) -> Weighing:
     return Weighing(score, density, weights, stiffness, shift, jnp.all(shift == 0))
 
 
-def normalize(generator: Divergence, measure: Measure, raw: Array, best: Array | None = None) -> Weighing:
+def normalize(generator: Divergence, measure: Measure, raw: Array, shift: Array | float = 0.0) -> Weighing:
     """Shift `raw` scores so that the weights sum to 1 in each group.
 
-    KL has a closed form. Otherwise the unknown is the score of the best sample, starting from `best`
-    or from where it is. The other scores are reached from it by differences, which do not cancel.
+    KL has a closed form. Otherwise the search starts from `shift`. If `f*` has a pole, the unknown is
+    the score of the best sample, and the others are reached from it by differences, which do not cancel.
     """
     if generator.is_kl:
         logits = jnp.where(measure.support, raw, -jnp.inf)
@@ -59,10 +59,13 @@ def normalize(generator: Divergence, measure: Measure, raw: Array, best: Array |
         mass = measure.sum(scaled)
         log_mass = jnp.log(mass) + (measure.max(measure.log_weights) if measure.kind == "uniform" else 0)
         score, weights = (raw - top) - log_mass, scaled / mass
-        return Weighing(score, jnp.exp(score), weights, weights, top + log_mass, jnp.all(jnp.isfinite(log_mass)))
+        return Weighing(
+            score, jnp.exp(score), weights, weights, top + log_mass, jnp.all(jnp.isfinite(log_mass))
+        )
 
     top = measure.max(jnp.where(measure.support, raw, -jnp.inf))
-    gap, smooth, base_mass = raw - top, generator.unclipped, measure.sum(measure.weights)
+    reference = jnp.where(has_pole(generator, measure), top, 0)
+    gap, smooth, base_mass = raw - reference, generator.unclipped, measure.sum(measure.weights)
     even = smooth.score(1 / base_mass)
 
     def probe(level: Array, memo: None) -> Probe:
@@ -77,23 +80,31 @@ def normalize(generator: Divergence, measure: Measure, raw: Array, best: Array |
         done = (jnp.abs(mass - 1) <= default_tolerance(raw) / 4) | unresolved
         return Probe(mass - 1, level + move, done, memo)
 
-    start = top if best is None else best
-    start = jnp.where(jnp.isfinite(smooth.density(start)) & (smooth.density(start) > 0), start, even)
+    start = reference - shift
+    # From where the best sample has no weight, or an infinite one, there is no slope to follow.
+    best = smooth.density(start + (top - reference))
+    lost = ~(best > 0) | ((best == jnp.inf) & (not generator.is_bounded or has_pole(generator, measure)))
+    start = jnp.where(lost, even - (top - reference), start)
     level = find_root(probe, start, None, wanted=jnp.isfinite(top)).point
     # A level that underflows lands on the pole. The best samples then take the missing mass below.
     level = jnp.where(level == 0, -tiny(raw), level)
-    return _fill(generator, measure, weigh(generator, measure, level + gap), top - level)
+    near = weigh(generator, measure, level + gap)._replace(shift=reference - level)
+    return nudge(generator, measure, near, divide(1 - measure.sum(near.weights), measure.sum(near.stiffness)))
 
 
-def _fill(generator: Divergence, measure: Measure, near: Weighing, shift: Array) -> Weighing:
-    """Take the last Newton step on the densities, where it is not lost in the level's rounding."""
-    curvature = generator.curvature(near.density)
-    share = divide(curvature, measure.sum(near.stiffness))
-    density = jnp.clip(near.density + share * (1 - measure.sum(near.weights)), *generator.limits)
+def has_pole(generator: Divergence, measure: Measure) -> Array:
+    """Whether the density becomes infinite as the score rises to zero."""
+    unlimited = generator.limits[1] == jnp.inf
+    return jnp.asarray(generator.origin > 0) & (measure.any(unlimited) if jnp.ndim(unlimited) else unlimited)
+
+
+def nudge(generator: Divergence, measure: Measure, near: Weighing, move: Array) -> Weighing:
+    """Apply a tiny `move` of the scores to the densities, where it is not lost in the scores' rounding."""
+    density = jnp.clip(near.density + generator.curvature(near.density) * move, *generator.limits)
     weights = jnp.where(measure.support, measure.weights * density, 0)
     converged = jnp.all(jnp.abs(measure.sum(weights) - 1) <= 4 * default_tolerance(weights))
     stiffness = measure.weights * generator.curvature(density)
-    return Weighing(near.score, density, weights, stiffness, shift, converged)
+    return Weighing(near.score, density, weights, stiffness, near.shift, converged)
 
 
 def divergence_of(generator: Divergence, measure: Measure, weighing: Weighing) -> Array:
@@ -104,12 +115,17 @@ def divergence_of(generator: Divergence, measure: Measure, weighing: Weighing) -
         gain = jnp.where(y < 1, measure.weights * jnp.expm1(y), weights - measure.weights)
         terms = jnp.where(weights > 0, weights * y, 0) - gain
     else:
-        terms = measure.weights * generator.value(weighing.density)
+        terms = generator.unclipped.cost(measure.weights, weighing.density)
     return jnp.maximum(measure.total(jnp.where(measure.support, terms, 0)), 0)
 
 
 def point_of(
-    problem: Problem, weighing: Weighing, usable: Array, duals: tuple[Array, Array], mean: Array, status: Array
+    problem: Problem,
+    weighing: Weighing,
+    usable: Array,
+    duals: tuple[Array, Array],
+    mean: Array,
+    status: Array,
 ) -> Point:
     """The answer made of `weighing` and `duals = (λ, ν)`. Samples that are not `usable` are left out."""
     generator = problem.generator

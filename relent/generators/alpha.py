@@ -68,18 +68,22 @@ class Alpha(Divergence):
         return self.a <= 0
 
     def value(self, density: Array) -> Array:
+        return self.cost(jnp.ones_like(density), density)
+
+    def cost(self, base: Array, density: Array) -> Array:
+        # The base weight goes in first: where it is tiny, f of the density alone can overflow.
         a = self.a
         if self.member == 2:
-            return (density - 1) ** 2 / 2
+            return base * (density - 1) * (density - 1) / 2
         x = jnp.where(density == 0, 1, density)
         if self.member == 0.5:
-            return jnp.where(density == 0, 2, 2 * ((x - 1) / (jnp.sqrt(x) + 1)) ** 2)
+            return base * jnp.where(density == 0, 2, 2 * ((x - 1) / (jnp.sqrt(x) + 1)) ** 2)
         # Two arrangements of f, each free of the other's division by zero.
         high = a >= 0.5
         power = _box_cox(jnp.log(x), a - _either(high, 1, 0))
-        inside = (_either(high, x, 1) * power - (x - 1)) / (a - _either(high, 0, 1))
+        inside = (base * _either(high, x, 1) * power - base * (x - 1)) / (a - _either(high, 0, 1))
         at_zero = _either(a > 0, 1 / _either(a > 0, a, 1), jnp.inf)
-        return jnp.where(density == 0, at_zero, inside)
+        return jnp.where(density == 0, base * at_zero, inside)
 
     def slope(self, density: Array) -> Array:
         return density - 1 if self.member == 2 else _box_cox(jnp.log(density), self.a - 1)
@@ -87,7 +91,7 @@ class Alpha(Divergence):
     def compliance(self, density: Array) -> Array:
         # Capped before the power, so that neither it nor its derivative overflows.
         cap = huge(density) ** (1 / _either(self.a < 1, 2.25 - self.a, 1))
-        return _power(jnp.minimum(density, cap), 2 - self.a)
+        return _power(jnp.minimum(density, jax.lax.stop_gradient(cap)), 2 - self.a)
 
     def score(self, density: Array) -> Array:
         if self.is_kl:
@@ -101,7 +105,9 @@ class Alpha(Divergence):
         scaled = b * score
         if self.member is not None:
             return _power(jnp.maximum(scaled, 0), 1 / b)
-        log_base = jnp.where(self._is_near_kl, jnp.log1p(jnp.maximum(scaled, -1)), jnp.log(jnp.maximum(scaled, 0)))
+        log_base = jnp.where(
+            self._is_near_kl, jnp.log1p(jnp.maximum(scaled, -1)), jnp.log(jnp.maximum(scaled, 0))
+        )
         return jnp.exp(jnp.where(b == 0, score, log_base / b))
 
     def conjugate(self, slope: Array) -> Array:

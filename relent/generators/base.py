@@ -68,6 +68,10 @@ class Divergence(abc.ABC):
     def density(self, score: Array) -> Array:
         """`f*'(score + origin)`, which lies within the limits and is `inf` past a pole."""
 
+    def cost(self, base: Array, density: Array) -> Array:
+        """`μ·f(ξ)`."""
+        return base * self.value(density)
+
     def score(self, density: Array) -> Array:
         """The inverse of `density`."""
         return self.slope(density) - self.origin

@@ -37,7 +37,9 @@ class Bounded(Divergence):
     @property
     def limits(self) -> tuple[ArrayLike, ArrayLike]:
         lower, upper = self.divergence.limits
-        return jnp.where(self.lower < lower, lower, self.lower), jnp.where(self.upper > upper, upper, self.upper)
+        return jnp.where(self.lower < lower, lower, self.lower), jnp.where(
+            self.upper > upper, upper, self.upper
+        )
 
     @property
     def origin(self) -> ArrayLike:

@@ -91,7 +91,9 @@ class Generator(Divergence):
             step = jnp.where(jnp.abs(z) < 1e-3, newton * (1 - z / 2), jnp.log1p(z) / bend)
             step = jnp.where(jnp.isfinite(step), step, newton)
             done = (jnp.abs(newton) <= resolution) & jnp.isfinite(second)
-            return Probe(excess, x * jnp.exp(step), done | (jnp.abs(excess) <= resolution * jnp.abs(slope)), memo)
+            return Probe(
+                excess, x * jnp.exp(step), done | (jnp.abs(excess) <= resolution * jnp.abs(slope)), memo
+            )
 
         return find_root(probe, jnp.ones_like(slope), None, lower=0.0).point
 

@@ -1,0 +1,39 @@
+"""Programs for GPU and TPU, checked by lowering them."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import relent
+from tests.devices.calls import CALLS, data
+
+
+def lowered(function, *args):
+    return jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(*args).mlir_module()
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"), [*((name, 64) for name in CALLS), ("solve", 200_000), ("columns", 200_000)]
+)
+def test_value_and_gradient_lower_cleanly(name, rows):
+    function = jax.value_and_grad(lambda *args: jnp.sum(CALLS[name](*args) ** 2), (0, 1, 2))
+    with jax.enable_x64(False):
+        assert "f64" not in lowered(function, *(x.astype(np.float32) for x in data(rows)))
+    program = lowered(function, *(x.astype(np.float32) for x in data(rows)))
+    assert "callback" not in program
+    # With x64 on, Python's own numbers enter as float64, but no array may be.
+    assert not re.search(r"tensor<\d\d+x[\dx]*f64>", program)
+    assert all("HIGHEST" in line for line in program.splitlines() if "stablehlo.dot_general" in line)
+
+
+def test_accelerators_are_spared_the_cpu_arrangement():
+    function = jax.jit(jax.vmap(lambda rewards: relent.maximize(rewards, 0.3).weights))
+    rewards = jax.ShapeDtypeStruct((64, 256), np.float32)
+    folded = [
+        "64x8x32xf32" in jax.export.export(function, platforms=[p])(rewards).mlir_module()
+        for p in ("cpu", "cuda")
+    ]
+    assert folded == [True, False]
