@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
+from relent._linalg import matmul
+
 T = TypeVar("T")
 
 # Rows summed by one fused kernel on CPU. With more, LLVM stops unrolling and vectorizing it.
@@ -49,8 +51,8 @@ def along_row(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.A
 def sum_over_blocks(function: Callable[..., T], matrix: jax.Array, *vectors: jax.Array) -> T:
     """`function(matrix, *vectors)`, a sum over rows, taken on CPU in blocks whose temporaries stay in cache."""
     rows, columns = matrix.shape
-    size = max(CACHE_BLOCK // 4 // columns, 2 * columns) // EVEN_SPLIT * EVEN_SPLIT + EVEN_SPLIT
-    if rows < 4 * size:
+    size = max(CACHE_BLOCK // columns, 2 * columns) // EVEN_SPLIT * EVEN_SPLIT + EVEN_SPLIT
+    if rows < 2 * size:
         return function(matrix, *vectors)
 
     def block(start: jax.Array | int, size: int) -> T:
@@ -63,6 +65,21 @@ def sum_over_blocks(function: Callable[..., T], matrix: jax.Array, *vectors: jax
         return jax.lax.fori_loop(0, rows // size, add, block(rows - rows % size, rows % size))
 
     return tuned_for_cpu(in_blocks, lambda: function(matrix, *vectors), matrix)
+
+
+def weighted_column_sums(weights: jax.Array, matrix: jax.Array) -> jax.Array:
+    """`weights @ matrix`. For a wide matrix on CPU, a batch of short products is twice as fast as one."""
+    rows, columns = matrix.shape
+    # A divisor of the length, since a slice of the matrix would be copied.
+    size = max(size for size in range(1, 2048) if rows % size == 0)
+
+    def batched() -> jax.Array:
+        return jax.vmap(matmul)(weights.reshape(-1, size), matrix.reshape(-1, size, columns)).sum(0)
+
+    def plain() -> jax.Array:
+        return jnp.sum(weights[:, None] * matrix, axis=0)
+
+    return tuned_for_cpu(batched, plain, matrix) if size >= 64 and columns >= 32 else plain()
 
 
 def batches_itself(function: Callable[..., T]) -> Callable[..., T]:

@@ -43,7 +43,7 @@ class _State(NamedTuple):
     going: Array
 
 
-def newton(problem: Problem, options: Options, active: Array, wanted: Array, proves: bool = True) -> Result:
+def newton(problem: Problem, options: Options, active: Array, wanted: Array) -> Result:
     """Maximize the dual over the `active` multipliers, for finite `(n, k)` values and a `Target`.
 
     Each step maximizes the dual less a small proximal term, so redundant columns need no special
@@ -62,13 +62,10 @@ def newton(problem: Problem, options: Options, active: Array, wanted: Array, pro
         gain, held = need.gain(here.multiplier, step), jnp.sum(step * direction.withheld)
         forgiven = held <= jnp.sum(jnp.abs(step) * noise)
 
-        certificate = state.result.certificate
-        if proves:
-            candidates = jnp.stack([step, here.multiplier])
-            slow = ~(gain < state.gain / 4) | (state.idle > 0)
-            certificate = when(
-                slow, lambda: find_certificate(problem, here.anchor, noise, candidates), certificate
-            )
+        candidates, slow = jnp.stack([step, here.multiplier]), ~(gain < state.gain / 4) | (state.idle > 0)
+        certificate = when(
+            slow, lambda: find_certificate(problem, here.anchor, noise, candidates), state.result.certificate
+        )
 
         # Long steps cross plateaus quickly but magnify other errors, which the plain ones between repair.
         longest = jnp.where((steps % 3 == 2) & ~state.tidy, longest_step(here.multiplier, step, need), 1)

@@ -9,36 +9,51 @@ from jax import Array
 
 from relent._linalg import divide, epsilon, gram, matmul
 from relent._loops import iterate, when
-from relent._platform import on_one_device, sum_over_blocks
+from relent._platform import on_one_device, sum_over_blocks, weighted_column_sums
 from relent._pytree import select
 from relent.dual.hessian import upper_root
-from relent.dual.iterate import Iterate, Result, reweigh
+from relent.dual.iterate import Iterate, Result
 from relent.dual.model import model_step
-from relent.dual.newton import newton
 from relent.dual.problem import Options, Problem, Target
+from relent.dual.weighing import Weighing, normalize
 
-# The subsample has this many rows per column, and is at most this fraction of the data.
-ROWS_PER_COLUMN, LEAST_ROWS, LEAST_STRIDE = 40, 4096, 7
-MOST_HESSIANS = 4
+# The subsample has at least this many rows per column and in all, and its stride lies in this range.
+ROWS_PER_COLUMN, LEAST_ROWS, LEAST_STRIDE, MOST_STRIDE = 40, 3000, 7, 31
+# After this many Hessians or shortened steps, the thorough method is the better bet.
+MOST_HESSIANS, MOST_RETREATS = 6, 8
+
+
+class _Model(NamedTuple):
+    """The Hessian in `λ·unit`, and the columns' spreads."""
+
+    hessian: Array
+    spread: Array
 
 
 class _State(NamedTuple):
-    result: Result
-    hessian: Array
-    unit: Array
+    """`best` is the last accepted iterate, without its weights; `raw` holds the last trial's scores."""
+
+    best: Iterate
+    model: _Model
+    step: Array
     gain: Array
-    refresh: Array
+    raw: Array
+    error: Array
+    converged: Array
+    steps: Array
     hessians: Array
+    retreats: Array
     going: Array
 
 
 def stride_for(problem: Problem) -> int:
     """The subsample's stride, or 0 if the attempt does not suit the problem."""
     rows, columns = problem.values.shape
-    stride = rows // max(ROWS_PER_COLUMN * columns, LEAST_ROWS)
+    stride = min(rows // max(ROWS_PER_COLUMN * columns, LEAST_ROWS), MOST_STRIDE)
     per_sample_limits = any(jnp.ndim(leaf) for leaf in jax.tree.leaves(problem.generator))
     plain = problem.normalized and problem.offset is None and not per_sample_limits
     local = on_one_device(problem.values) and problem.measure.name is None
+    # A prime is unlikely to fall in step with a period in the data.
     while stride > 1 and any(stride % factor == 0 for factor in (2, 3, 5)):
         stride -= 1
     return stride if plain and local and stride >= LEAST_STRIDE else 0
@@ -47,93 +62,139 @@ def stride_for(problem: Problem) -> int:
 def attempt(problem: Problem, options: Options, stride: int) -> Result:
     """Quasi-Newton steps with exact gradients, two passes over the values each.
 
-    It gives up, keeping its best iterate, as soon as steps stop shrinking. It cannot converge on
-    values that are not finite, so they need no check of their own.
+    It gives up, keeping its best multiplier, when steps stop shrinking. It cannot converge on values
+    that are not finite, so they need no check of their own.
     """
-    values, measure, target = problem.values, problem.measure, problem.goal
+    measure, target, values = problem.measure, problem.goal, problem.values[::stride]
     assert isinstance(target, Target)
-    start = _subsample_start(problem, stride) if options.start is None else options.start
-    start = jnp.where(jnp.isfinite(start) & jnp.isfinite(target.binding(start)), start, 0)
-    active, zero = jnp.ones_like(start, dtype=bool), jnp.zeros_like(start)
+    low, high = jnp.min(values, axis=0), jnp.max(values, axis=0)
+    varies, zero = low < high, jnp.zeros_like(low)
+    unit, model = jnp.where(varies, high - low, 1), None
+    if options.start is None:
+        mass = jnp.sum(measure.weights[::stride])
+        weights, logs = measure.weights[::stride] / mass, measure.log_weights[::stride] - jnp.log(mass)
+        measure = dataclasses.replace(measure, weights=weights, log_weights=logs)
+        sample = dataclasses.replace(problem, values=values, measure=measure)
+        # The subsample's answer is off by about this much in the dual, so closer is no better.
+        rough = _descend(sample, Options(jnp.inf, 20, zero), varies, unit, None, len(unit) / len(values))
+        start = jnp.where(rough.converged, rough.best.multiplier + rough.step, 0)
+        model = rough.model, rough.converged & jnp.all(varies)
+    else:
+        start = jnp.where(
+            jnp.isfinite(options.start) & jnp.isfinite(target.binding(options.start)), options.start, 0
+        )
+    end = _descend(problem, options._replace(start=start), zero == 0, unit, model, options.tolerance**1.5)
+    weighing = normalize(problem.generator, problem.measure, end.raw, end.best.normalizer)
+    return Result(end.best._replace(weighing=weighing), end.error, end.converged, zero, end.steps)
 
-    def moved(multiplier: Array, normalizer: Array, raw: Array, spread: Array) -> Iterate:
-        weighing = reweigh(problem, raw)
-        mean = measure.weigh(weighing.weights, values)
-        return Iterate(multiplier, normalizer + weighing.shift, weighing, mean, zero, spread)
+
+def _descend(
+    problem: Problem,
+    options: Options,
+    active: Array,
+    unit: Array,
+    first_model: tuple[_Model, Array] | None,
+    negligible: Array | float,
+) -> _State:
+    """Step until the error is within the tolerance and the next step would gain a `negligible` amount.
+
+    `first_model`, if its flag is true, serves for one step. That puts the first full Hessian near the answer.
+    """
+    values, generator, target = problem.values, problem.generator, problem.goal
+    assert isinstance(target, Target) and options.start is not None
+    zero, count, no = jnp.zeros_like(unit), jnp.int32(0), jnp.array(False)
+    model, borrowed = first_model or (_Model(jnp.diag(zero), zero), no)
 
     def advance(state: _State) -> _State:
-        here = state.result.iterate
-        fresh = (state.hessian, here.spread)
-        hessian, spread = when(state.refresh, lambda: _rough_hessian(problem, here, state.unit), fresh)
+        last, first = state.best, state.steps == 0
+        multiplier = last.multiplier + state.step
+        raw = matmul(values, multiplier) - generator.origin
+        weighing = normalize(
+            generator, problem.measure, raw, last.normalizer + jnp.sum(state.step * last.mean)
+        )
+        mean = weighted_column_sums(weighing.weights, values)
+        here = Iterate(multiplier, weighing.shift, None, mean, zero, state.model.spread)  # type: ignore[arg-type]
         need = here.need(target, active)
-        give = (jnp.sqrt(target.give) / state.unit) ** 2
-        scale = jnp.sqrt(jnp.diag(hessian) + give)
-        scale = jnp.where(scale > 0, scale, 1)
-        damping = 4 * len(scale) * float(jnp.finfo(jnp.float32).eps)
-        root = upper_root((hessian + jnp.diag(give)) / jnp.outer(scale, scale) + jnp.diag(zero + damping))
-        step = model_step(root, scale * state.unit, here.multiplier, need, jnp.array(False))
-        gain = need.gain(here.multiplier, step)
-        shift = jnp.sum(step * here.mean)
-        raw = here.weighing.score + (matmul(values, step) - shift)
-        there = moved(here.multiplier + step, here.normalizer + shift, raw, spread)
+        left = jnp.sum(state.step * need.toward(multiplier))
+        accepted = weighing.converged & jnp.all(jnp.isfinite(mean)) & (first | ~(left < -0.7 * state.gain))
 
-        miss = there.need(target, active).toward(there.multiplier)
+        def step_by(model: _Model) -> tuple[Array, Array]:
+            step = model_step(*_factor(model.hessian, target, unit, active), multiplier, need, no)
+            return step, need.gain(multiplier, step)
+
+        model = state.model._replace(
+            hessian=_secant(state.model.hessian, state.step * unit, (mean - last.mean) / unit)
+        )
+        step, gain = step_by(model)
+        slow = ~(gain < state.gain / 30) & ~(gain <= negligible)
+        refresh = accepted & jnp.where(state.hessians == 0, ~(first & borrowed), slow)
+
+        def refreshed() -> tuple[_Model, Array, Array]:
+            model = _rough_model(problem, weighing, mean, unit)
+            return model, *step_by(model)
+
+        model, step, gain = when(refresh, refreshed, (model, step, gain))
+        hessians, retreats = (
+            state.hessians + refresh.astype(jnp.int32),
+            state.retreats + (~accepted).astype(jnp.int32),
+        )
         # The sums are not centred, so a mean far from zero is known only to its own rounding.
-        error = there.error(target, jnp.abs(miss) + 2 * epsilon(miss) * jnp.abs(there.mean))
-        change = (there.mean - here.mean) / state.unit
-        left = there.need(target, active).gain(there.multiplier, step)
-        better = (jnp.abs(left) < 0.8 * gain) | (error <= options.tolerance)
-        better &= there.weighing.converged & jnp.isfinite(error)
-        converged = better & (error <= options.tolerance) & (gain <= 10 * options.tolerance)
-        steps, hessians = state.result.steps + 1, state.hessians + state.refresh.astype(jnp.int32)
-        refresh = ~state.refresh & (gain > state.gain / 50) | ~better
-        going = ~converged & (better | ~state.refresh) & (steps < options.max_steps)
-        going &= ~refresh | (hessians < MOST_HESSIANS)
-        result = Result(select(better, there, here), error, converged, zero, steps)
+        floor = 2 * epsilon(mean) * jnp.abs(mean)
+        here = here._replace(spread=model.spread)
+        error = here.error(target, jnp.where(active, jnp.abs(need.toward(multiplier)) + floor, 0))
+        converged = accepted & (hessians > 0) & (error <= options.tolerance) & (gain <= negligible)
+        hopeless = (
+            (first & ~accepted)
+            | jnp.isnan(gain) & accepted
+            | (hessians >= MOST_HESSIANS)
+            | (retreats >= MOST_RETREATS)
+        )
+        hopeless |= (gain <= negligible) & (hessians > 0) & (error > state.error / 2)
+        going = ~converged & ~hopeless & (state.steps + 1 < options.max_steps)
+        forward, back = (
+            (here, model, step, gain, error),
+            (last, state.model, state.step / 4, state.gain / 4, state.error),
+        )
+        best, model, step, gain, error = select(accepted, forward, back)
         return _State(
-            result, _secant(hessian, step * state.unit, change), state.unit, gain, refresh, hessians, going
+            best, model, step, gain, raw, error, converged, state.steps + 1, hessians, retreats, going
         )
 
-    first = moved(start, zero[:1], matmul(values, start) - problem.generator.origin, zero)
-    unit = jnp.max(jnp.abs(values[::stride] - first.mean[None]), axis=0)
-    infinite, count = jnp.full_like(zero[0], jnp.inf), jnp.int32(0)
-    result = Result(first, infinite, jnp.array(False), zero, count)
-    going = jnp.all(jnp.isfinite(first.mean)) & (options.max_steps > 0)
+    start = Iterate(options.start, zero[:1], None, zero, zero, zero)  # type: ignore[arg-type]
+    raw, infinite = jnp.zeros_like(problem.measure.weights), zero[0] + jnp.inf
     state = _State(
-        result, jnp.diag(zero), jnp.where(unit > 0, unit, 1), infinite, jnp.array(True), count, going
+        start, model, zero, infinite, raw, infinite, no, count, count, count, ~no & (options.max_steps > 0)
     )
-    return iterate(lambda state: state.going, advance, state).result
+    return iterate(lambda state: state.going, advance, state)
 
 
-def _subsample_start(problem: Problem, stride: int) -> Array:
-    measure, values = problem.measure, problem.values[::stride]
-    mass = jnp.sum(measure.weights[::stride])
-    weights, logs = measure.weights[::stride] / mass, measure.log_weights[::stride] - jnp.log(mass)
-    measure = dataclasses.replace(measure, weights=weights, log_weights=logs)
-    sample = dataclasses.replace(problem, values=values, measure=measure)
-    varies = jnp.min(values, axis=0) < jnp.max(values, axis=0)
-    result = newton(sample, Options(3e-3, 12), varies, jnp.array(True), proves=False)
-    return jnp.where(result.converged, result.iterate.multiplier, 0)
+def _factor(hessian: Array, target: Target, unit: Array, active: Array) -> tuple[Array, Array]:
+    """A root of the Hessian with a unit diagonal, and the scale of `λ` for it."""
+    hessian = jnp.where(active[:, None] & active[None], hessian, 0) + jnp.diag(
+        (jnp.sqrt(target.give) / unit) ** 2
+    )
+    scale = jnp.sqrt(jnp.diag(hessian))
+    scale = jnp.where(scale > 0, scale, 1)
+    damping = jnp.full_like(scale, (16 + len(scale)) * float(jnp.finfo(jnp.float32).eps))
+    return upper_root(hessian / jnp.outer(scale, scale) + jnp.diag(damping)), scale * unit
 
 
-def _rough_hessian(problem: Problem, here: Iterate, unit: Array) -> tuple[Array, Array]:
-    """The Hessian in `λ·unit`, and the spreads. They only steer and scale, so float32 is enough."""
+def _rough_model(problem: Problem, weighing: Weighing, mean: Array, unit: Array) -> _Model:
+    """The model only steers the steps and scales the residuals, so float32 is enough."""
 
-    def block(values: Array, weights: Array, root: Array) -> tuple[Array, Array, Array]:
-        centred = ((values - here.mean[None]) * (1 / unit)[None]).astype(jnp.float32)
-        weights, root = weights.astype(jnp.float32), root.astype(jnp.float32)
+    def block(values: Array, weights: Array, stiffness: Array) -> list[Array]:
+        weights, stiffness = weights.astype(jnp.float32), stiffness.astype(jnp.float32)
+        centred = ((values - mean[None]) * (1 / unit)[None]).astype(jnp.float32)
+        root = jnp.sqrt(stiffness)
         rows = root[:, None] * centred
         if problem.generator.is_kl:
-            sums = jnp.zeros_like(centred[0], shape=unit.shape), matmul(root, jnp.abs(rows))
+            sums = jnp.zeros(unit.shape, jnp.float32), jnp.sum(root[:, None] * jnp.abs(rows), axis=0)
         else:
-            sums = matmul(root, rows), matmul(weights, jnp.abs(centred))
-        return tuple(x.astype(unit.dtype) for x in (gram(rows), *sums))  # type: ignore[return-value]
+            sums = matmul(root, rows), jnp.sum(weights[:, None] * jnp.abs(centred), axis=0)
+        return [x.astype(unit.dtype) for x in (gram(rows), *sums)]
 
-    weighing = here.weighing
-    second, first, spread = sum_over_blocks(
-        block, problem.values, weighing.weights, jnp.sqrt(weighing.stiffness)
-    )
-    return second - jnp.outer(first, divide(first, jnp.sum(weighing.stiffness))), spread * unit
+    second, first, spread = sum_over_blocks(block, problem.values, weighing.weights, weighing.stiffness)
+    return _Model(second - jnp.outer(first, divide(first, jnp.sum(weighing.stiffness))), spread * unit)
 
 
 def _secant(hessian: Array, step: Array, change: Array) -> Array:

@@ -1,5 +1,6 @@
 """From scores to weights: the normalizer `ν` for a given multiplier."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -111,9 +112,10 @@ def divergence_of(generator: Divergence, measure: Measure, weighing: Weighing) -
     """`Σ μ f(ξ)`, averaged over groups, summed from non-negative terms."""
     if generator.is_kl:
         y, weights = weighing.score, weighing.weights
-        # π·y − (π − μ), with the difference taken by expm1 while it is small.
-        gain = jnp.where(y < 1, measure.weights * jnp.expm1(y), weights - measure.weights)
-        terms = jnp.where(weights > 0, weights * y, 0) - gain
+        # f(e^y) = y·e^y − e^y + 1 cancels near y = 0, where its series is Σ (j − 1)·y^j / j!.
+        series = jnp.polyval(jnp.asarray([(j - 1) / math.factorial(j) for j in range(9, 1, -1)], y.dtype), y)
+        direct = jnp.where(weights > 0, weights * (y - 1), 0) + measure.weights
+        terms = jnp.where(jnp.abs(y) < 0.1, measure.weights * y * y * series, direct)
     else:
         terms = generator.unclipped.cost(measure.weights, weighing.density)
     return jnp.maximum(measure.total(jnp.where(measure.support, terms, 0)), 0)
