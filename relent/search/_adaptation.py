@@ -32,8 +32,8 @@ class Move(NamedTuple):
 
 
 def base_population(dimension: int) -> int:
-    """The smallest population that works well, which is even."""
-    return 2 * math.ceil(2 + int(3 * math.log(dimension)) / 2)
+    """A small population that works well, which is even."""
+    return 2 * max(2, min(dimension, math.ceil(2 + int(3 * math.log(dimension)) / 2)))
 
 
 def whitened(state: State, offsets: Array) -> Array:

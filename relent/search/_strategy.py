@@ -52,7 +52,7 @@ class Strategy:
             vars(self)["radius"] = read_bound(self.radius, "radius")
 
     def _radius(self, population: int) -> Any:
-        return min(1.6, math.log(population) ** 2 / 8) if self.radius is None else self.radius
+        return min(1.6, max(0.5, math.log(population) ** 2 / 8)) if self.radius is None else self.radius
 
     def _start(self, mean: Any, std: Any, path_rows: int = 1) -> State:
         mean, std = _parameters.read_start(mean, std)

@@ -20,7 +20,7 @@ from relent.search.more import More
 from relent.search.reps import Reps
 from relent.search.state import Info, State
 
-# Beyond these a generation's own cost passes about 20 ms; see docs/benchmarks-search.md.
+# Beyond these a generation's own cost passes a few milliseconds; see docs/benchmarks-search.md.
 _MOST_FOR_A_MODEL = 100
 _MOST_FOR_FULL_COVARIANCE = 500
 

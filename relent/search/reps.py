@@ -23,9 +23,10 @@ class Reps(_strategy.Strategy):
     agreeing. A strategy is a pytree: `radius` may be traced, and changed between generations.
 
     Attributes:
-        population: Candidates per generation. By default `4 + 3·log(d)`, made even. Noisy or rugged
-            rewards want more.
-        radius: The weights' divergence from uniform. By default `log(population)² / 8`, at most 1.6.
+        population: Candidates per generation. By default about `4 + 3·log(d)`, and even. Noisy or
+            rugged rewards want more.
+        radius: The weights' divergence from uniform. By default `log(population)² / 8`, within
+            0.5 and 1.6.
         divergence: Any that `relent.maximize` takes.
         covariance: `"full"`, or `"diagonal"`, whose time and memory are linear in `d`.
         shaping: `"rank"` reweights the normal quantiles of the rewards' ranks: any increasing function
@@ -49,7 +50,7 @@ class Reps(_strategy.Strategy):
         """Start at `mean`, an array or any pytree of parameters, whose dtype the search keeps.
 
         `std` is one number, or has the structure of `mean`. About a quarter of the range in which the
-        answer may lie is right; too small costs less than too large.
+        answer may lie is right.
         """
         return self._start(mean, std)
 

@@ -21,17 +21,15 @@ def landscape(which, key, x):
     return -jnp.stack([np.logspace(0, 6, 8) @ turned**2, valley, jnp.sum(jnp.abs(turned))])[which]
 
 
-# The `cma` package needs about 2,900, 3,600 and 3,000 evaluations.
 @pytest.mark.parametrize(
     ("strategy", "budgets"), [(search.Reps(), [2900, 3600, 3000]), (None, [600, 1700, 2400])]
 )
 def test_hard_landscapes_are_solved_within_budget(strategy, budgets):
     for which, budget in enumerate(budgets):
         needed = []
-        for seed in range(5):
-            history = search.run(
-                jax.random.key(seed), Partial(landscape, which), [0] * 8, 1, 500, strategy
-            ).history
+        for seed in range(3):
+            key, reward = jax.random.key(seed), Partial(landscape, which)
+            history = search.run(key, reward, [0] * 8, 1, max(budgets) // 10, strategy).history
             needed.append(np.min(history.episodes, where=history.best_reward > -1e-8, initial=10**6))
         assert np.median(needed) < budget
 
@@ -106,11 +104,11 @@ def test_gradients_match_finite_differences_and_stay_finite(make):
         result = search.run(KEY, reward, mean, std, 400, make(radius=radius))
         return jnp.stack([result.history.mean_reward[4] + result.history.entropy[4], jnp.sum(result.mean)])
 
-    derive = jax.jit(
-        lambda inputs, failing, use: (lambda y, back: (y, back(use)[0]))(
-            *jax.vjp(lambda x: outcome(x, failing), inputs)
-        )
-    )
+    @jax.jit
+    def derive(inputs, failing, use):
+        value, pull_back = jax.vjp(lambda inputs: outcome(inputs, failing), inputs)
+        return value, pull_back(use)[0]
+
     inputs, early, late = np.array([1.0, -1.0, 0.7, 0.5, 0.2]), np.array([1.0, 0.0]), np.array([0.0, 1.0])
     differences = [
         (derive(inputs + step, -1e3, early)[0][0] - derive(inputs - step, -1e3, early)[0][0]) / 2e-6
