@@ -5,6 +5,7 @@ A failed member of a batch then has NaN derivatives where it is used and zero wh
 """
 
 import functools
+from collections.abc import Hashable
 from typing import Any, Literal, TypeVar
 
 import jax
@@ -36,42 +37,51 @@ def isolate(ok: Array, inputs: T) -> T:
     return jax.tree.map(lambda x: jnp.where(ok, x, jax.lax.stop_gradient(x)) if _is_float(x) else x, inputs)
 
 
-def spoil(ok: Array, outputs: T, inputs: Any, fill: Array | float | None = jnp.nan) -> T:
+def spoil(
+    ok: Array,
+    outputs: T,
+    inputs: Any,
+    fill: Array | float | None = jnp.nan,
+    axis_name: Hashable | None = None,
+) -> T:
     """`outputs` if `ok`, else `fill`, whose derivative in `inputs` is NaN wherever it is used.
 
-    `fill=None` is for outputs that already show the failure.
+    `fill=None` is for outputs that already show the failure. Inputs may be split over `axis_name`.
     """
     floats = [x for x in jax.tree.leaves(inputs) if _is_float(x)]
-    return _spoil(ok, outputs, floats, fill)
+    return _spoil(axis_name, ok, outputs, floats, fill)
 
 
 def _is_float(x: Any) -> bool:
     return jnp.issubdtype(jnp.result_type(x), jnp.floating)
 
 
-@jax.custom_jvp
-def _spoil(ok: Array, outputs: Any, inputs: list[Array], fill: Array | float | None) -> Any:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _spoil(axis_name: Hashable | None, ok: Array, outputs: Any, inputs: list[Array], fill: Any) -> Any:
     return outputs if fill is None else jax.tree.map(lambda x: jnp.where(ok, x, fill), outputs)
 
 
 @functools.partial(_spoil.defjvp, symbolic_zeros=True)
-def _spoil_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+def _spoil_jvp(
+    axis_name: Hashable | None, primals: tuple[Any, ...], tangents: tuple[Any, ...]
+) -> tuple[Any, Any]:
     ok = primals[0]
-    moving = [x for x in tangents[2] if not isinstance(x, SymbolicZero)]
-    # Only whether this is zero matters: it ties a failed output to every input.
-    motion = [jnp.sum(x) for x in moving]
-
-    def nan_unless_zero(_: Any, x: Array) -> Array:
-        return jnp.where(ok | (x == 0), x, jnp.nan)
+    # Only whether their sum is zero matters: it ties a failed output to every input.
+    motions = [jnp.sum(x) for x in tangents[2] if not isinstance(x, SymbolicZero)]
+    motions = motions if axis_name is None else jax.lax.psum(motions, axis_name)
 
     def spoiled(output: Array, tangent: Array) -> Array:
         tangent = jnp.zeros_like(output) if isinstance(tangent, SymbolicZero) else tangent
-        tie = (
-            sum((x.astype(output.dtype) for x in motion[1:]), motion[0].astype(output.dtype)) if motion else 0
-        )
+        tie = functools.reduce(jnp.add, [x.astype(output.dtype) for x in motions]) if motions else 0.0
+        # Under `shard_map`, what the solve closes over must vary between shards as the output does.
+        sound = ok | jnp.zeros_like(output, dtype=bool)
+
+        def nan_unless_zero(_: Any, x: Array) -> Array:
+            return jnp.where(sound | (x == 0), x, jnp.nan)
+
         # Declaring the map a linear solve lets JAX transpose it, although it tests for zero.
         return jax.lax.custom_linear_solve(
-            lambda x: x, jnp.where(ok, tangent, tie), nan_unless_zero, symmetric=True
+            lambda x: x, tangent + jnp.where(ok, 0, tie), nan_unless_zero, symmetric=True
         )
 
-    return _spoil(*primals), jax.tree.map(spoiled, primals[1], tangents[1])
+    return _spoil(axis_name, *primals), jax.tree.map(spoiled, primals[1], tangents[1])

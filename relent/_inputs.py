@@ -1,5 +1,6 @@
 """Turning data as users hold it into arrays, with errors that name the argument."""
 
+import functools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 Names = tuple[Hashable, ...]
+_NUMBERS = float, int, np.floating, np.integer
 
 
 def as_array(data: Any, argument: str) -> Any:
@@ -18,9 +20,9 @@ def as_array(data: Any, argument: str) -> Any:
     Host data stays on the host, where `jit` moves it faster than `jnp.asarray` would. Lists, booleans,
     integers and pandas objects become float64, and missing entries become NaN.
     """
-    if isinstance(data, float | int | np.floating | np.integer):
+    if isinstance(data, _NUMBERS):
         return float(data)
-    if isinstance(data, Array) or (type(data) is np.ndarray and data.dtype.char in "fd"):
+    if (type(data) is np.ndarray and data.dtype.char in "fd") or isinstance(data, Array):
         return data
     if _is_table(data):
         return _stack(
@@ -51,7 +53,7 @@ def as_number(data: Any, argument: str) -> Any:
     number = as_array(data, argument)
     if type(number) is float:
         return number
-    if np.ndim(number):
+    if number.ndim:
         raise ValueError(f"{argument} must be one number, not shape {np.shape(number)}. Batch with jax.vmap.")
     return number if isinstance(number, Array) else float(number)
 
@@ -69,7 +71,7 @@ def as_float(x: Any, dtype: DTypeLike | None = None) -> Array:
 
 def column_names(data: Any) -> Names | None:
     """The column names of a data frame or of a mapping of columns."""
-    if isinstance(data, Array | np.ndarray) or not _is_table(data):
+    if not _is_table(data):
         return None
     return tuple(data.keys() if isinstance(data, Mapping) else data.columns)
 
@@ -104,7 +106,12 @@ def quote(names: Sequence[Any], most: int = 12) -> str:
 
 
 def _is_table(data: Any) -> bool:
-    return isinstance(data, Mapping) or (hasattr(type(data), "columns") and hasattr(data, "shape"))
+    return _is_table_type(type(data))
+
+
+@functools.cache
+def _is_table_type(kind: type) -> bool:
+    return issubclass(kind, Mapping) or (hasattr(kind, "columns") and hasattr(kind, "shape"))
 
 
 def _columns(table: Any) -> Any:

@@ -183,23 +183,23 @@ def _origin(values: Any) -> Any:
     """For each column, a typical value if the typical spread is far smaller, else 0; None if all are 0."""
     if not _loses_precision(values):
         return None
-    sample = np.sort(values[:: len(values) // 32 + 1].reshape(-1, values[0].size), axis=0)
-    origins = [_column_origin(column) for column in sample.T.tolist()]
+    sample = values[:: len(values) // 16 + 1 | 1].T.tolist()
+    origins = [_column_origin(column) for column in (sample if values.ndim > 1 else [sample])]
     return np.float32(origins).astype(float).reshape(values.shape[1:]) if any(origins) else None
 
 
-def _column_origin(ordered: list[float]) -> float:
-    # Zeros are often padding, and say nothing about an offset.
-    data = [x for x in ordered if x and math.isfinite(x)]
+def _column_origin(sample: list[float]) -> float:
+    # Zeros and NaN are often padding, and say nothing about an offset.
+    data = sorted([x for x in sample if x and x - x == 0])
     if not data:
         return 0.0
     median, spread = data[len(data) // 2], data[-1 - len(data) // 4] - data[len(data) // 4]
-    if max(-data[0], data[-1]) < 1e-30 and len(data) == len(ordered):
+    if max(-data[0], data[-1]) < 1e-30 and len(data) == len(sample):
         raise ValueError(
             f"Values near {median:.1e} are too small for float32. Rescale them, or use float64 with "
             "jax.config.update('jax_enable_x64', True)."
         )
-    varies = data[0] < data[-1] or len(data) == len(ordered)
+    varies = data[0] < data[-1] or len(data) == len(sample)
     return median if varies and 64 * spread < abs(median) < 1e38 else 0.0
 
 

@@ -116,7 +116,9 @@ def _rate_function(request: Request, axis_name: Hashable | None) -> Array:
     if target.softness is not None:
         value += jnp.sum(isolate(ok, target.softness) * point.multiplier**2) / 2
     fill = jnp.where(outcome.status == Status.INFEASIBLE.value, jnp.inf, jnp.nan)
-    return spoil(ok, value, (problem.values, problem.measure.weights, problem.generator, target), fill)
+    return spoil(
+        ok, value, (problem.values, problem.measure.weights, problem.generator, target), fill, axis_name
+    )
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -136,4 +138,4 @@ def _dual_value(request: Request, duals: tuple[Array, Array], axis_name: Hashabl
     else:
         expected = measure.total(measure.weights * generator.conjugate(slope))
     value = target.least(multiplier) - jnp.sum(target.give * multiplier**2) / 2 - normalizer - expected
-    return spoil(problem.is_valid & target.is_valid, value, (request, duals))
+    return spoil(problem.is_valid & target.is_valid, value, (request, duals), jnp.nan, axis_name)

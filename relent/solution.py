@@ -111,5 +111,8 @@ def assemble(
         found = select(ok, found, jax.lax.stop_gradient(base))
     else:
         inputs = problem.values, measure.weights, problem.generator, problem.goal
-        found = [spoil(ok, found[0], inputs, fill=None), *spoil(ok, found[1:], inputs)]
+        found = [
+            spoil(ok, found[0], inputs, None, measure.name),
+            *spoil(ok, found[1:], inputs, jnp.nan, measure.name),
+        ]
     return Solution(*found, outcome.residual, outcome.steps, outcome.status, outcome.certificate)  # type: ignore[call-arg]

@@ -5,12 +5,12 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array
 
-from relent._linalg import finite_or_zero, matmul
+from relent._linalg import finite_or_zero
 from relent._loops import when
-from relent.dual.iterate import Iterate, Result, begin, reweigh
+from relent.dual.iterate import Iterate, Result, begin
 from relent.dual.newton import newton
 from relent.dual.presolve import Face, find_face, lift, restrict
-from relent.dual.problem import Options, Outcome, Point, Problem, Target, Tilt, verdict
+from relent.dual.problem import Options, Outcome, Point, Problem, Target, verdict
 from relent.dual.sampled import attempt, stride_for
 from relent.dual.weighing import divergence_of, point_of, stiff_mean
 
@@ -53,27 +53,6 @@ def solve_columns(problem: Problem, options: Options) -> tuple[Point, Outcome]:
     point = point_of(problem, here.weighing, finite & (face.depth == 0), duals, here.mean, status)
     centre, unit = centre_and_unit(problem, here)
     return point, Outcome(status, result.steps, result.error, free, edge, result.certificate, centre, unit)
-
-
-def tilt_columns(problem: Problem) -> tuple[Point, Outcome]:
-    """The weights of `(n, k)` values at a given multiplier."""
-    assert isinstance(problem.goal, Tilt)
-    measure, multiplier, values = problem.measure, problem.goal.multiplier, finite_or_zero(problem.values)
-    # Only columns far from zero are centred: with outliers, the mean itself is far from most samples.
-    anchor = measure.weigh(measure.weights, values)
-    anchor = jnp.where(
-        jnp.abs(anchor) > 8 * measure.weigh(measure.weights, jnp.abs(values - anchor[None])), anchor, 0
-    )
-    weighing = reweigh(problem, matmul(values - anchor[None], multiplier) - problem.generator.origin)
-    drift = measure.weigh(weighing.weights, values - anchor[None])
-    spread = measure.weigh(weighing.weights, jnp.abs(values - (anchor + drift)[None]))
-    here = Iterate(multiplier, weighing.shift + jnp.sum(multiplier * anchor), weighing, anchor, drift, spread)
-    status = verdict(problem.is_valid & jnp.all(jnp.isfinite(multiplier)), False, False, weighing.converged)
-    point = point_of(problem, weighing, problem.finite_rows, (multiplier, here.normalizer), here.mean, status)
-    zero = jnp.zeros_like(multiplier)
-    return point, Outcome(
-        status, jnp.int32(0), zero[0], zero == 0, zero, zero, *centre_and_unit(problem, here)
-    )
 
 
 def prepare(problem: Problem) -> tuple[Problem, Face]:

@@ -12,8 +12,13 @@ from jax import Array
 from relent._linalg import huge
 from relent.dual.moments import Rows
 
-# The highest power summed in a pass. It is even, so that its moment bounds the remainder.
-ORDER = 6
+
+def order_for(rows: Rows) -> int:
+    """The highest power summed in a pass. It is even, so that its moment bounds the remainder.
+
+    A batch repeats a pass if any row needs it, and short rows are the least predictable.
+    """
+    return 6 if not rows.transposed else 8 if rows.arrays[0].dtype == jnp.float32 else 10
 
 
 class Groups(NamedTuple):
@@ -49,7 +54,7 @@ class Expansion(NamedTuple):
     Attributes:
         log_mass: `log Σ μ exp(λ(R − top))`, with `μ` as given.
         spread: `E|x|`.
-        powers: `E x, ..., E x^ORDER`.
+        powers: `E x`, `E x²` and so on.
     """
 
     log_mass: Array
@@ -72,10 +77,10 @@ class Expansion(NamedTuple):
 
     def remainder(self, move: Array, reach: Array) -> Array:
         """A bound on the error of the first derivative in `moved`, if `|x| ≤ reach`."""
-        z = jnp.abs(move) * reach
+        z, order = jnp.abs(move) * reach, len(self.powers)
         # For z ≤ 2, exp(z) ≤ 1 + z + 1.1 z².
         bound = (
-            self.powers[-1] * jnp.abs(move) ** (ORDER - 1) * z * (1 + z + 1.1 * z**2) / math.factorial(ORDER)
+            self.powers[-1] * jnp.abs(move) ** (order - 1) * z * (1 + z + 1.1 * z**2) / math.factorial(order)
         )
         return jnp.where(z <= 2, bound, jnp.inf)
 
@@ -97,7 +102,7 @@ def expand(
         mass = jnp.exp(exponent(values, multiplier, top) + (logs[0] - shift if weighted else 0))
         mass = jnp.where(values == -jnp.inf, 0, mass) if removes else mass
         x = jnp.clip((values - centre) * scale, -huge(values), huge(values))
-        powers = _powers(mass * x, x)
+        powers = _powers(mass * x, x, order_for(rows))
         return [mass, jnp.abs(powers[0]), *powers]
 
     mass, *others = rows.sums(terms, multiplier, top, centre, scale, shift)
@@ -111,14 +116,14 @@ def expand_base(rows: Rows, centre: Array, scale: Array, log_count: Array, remov
     def terms(values: Array, centre: Array, scale: Array) -> list[Array]:
         x = (values - centre) * scale
         x = jnp.where(values == -jnp.inf, 0, x) if removes else x
-        return _powers(x, x)
+        return _powers(x, x, order_for(rows))
 
     powers = [total * jnp.exp(-log_count) for total in rows.sums(terms, centre, scale)]
     return Expansion(log_count, jnp.sqrt(powers[1]), powers)
 
 
-def _powers(first: Array, x: Array) -> list[Array]:
-    return list(itertools.accumulate([first] + [x] * (ORDER - 1), operator.mul))
+def _powers(first: Array, x: Array, order: int) -> list[Array]:
+    return list(itertools.accumulate([first] + [x] * (order - 1), operator.mul))
 
 
 def exponent(values: Array, multiplier: Array, top: Array) -> Array:
@@ -174,7 +179,8 @@ def toward_radius(
 
 def _is_local(here: Expansion, polished: Array, rough: Array) -> Array:
     """Whether the polynomial is a better guide than the rough step that it started from."""
-    last_term = here.powers[-1] * jnp.abs(polished) ** (ORDER - 2) / math.factorial(ORDER - 1)
+    order = len(here.powers)
+    last_term = here.powers[-1] * jnp.abs(polished) ** (order - 2) / math.factorial(order - 1)
     return (last_term <= 0.1 * here.variance) & (jnp.abs(polished - rough) <= 0.5 * jnp.abs(rough))
 
 

@@ -24,7 +24,6 @@ from relent._platform import (
 )
 from relent._root import Probe, find_root
 from relent.dual.expansion import (
-    ORDER,
     Expansion,
     Groups,
     Step,
@@ -161,7 +160,7 @@ def _search(
         else:
             return _iterate(kind, rows, frame, goal, jnp.zeros_like(goal), frame.centre, tolerance, max_steps)
         # Near the base weights, only an expansion about them keeps a small divergence accurate.
-        guess = jnp.where(jnp.isfinite(guess) & (divergence > tolerance ** (2 / ORDER) / 2), guess, 0)
+        guess = jnp.where(jnp.isfinite(guess) & (divergence > tolerance ** (1 / 3) / 2), guess, 0)
         centre = jnp.where(kind.groups.each(guess) == 0, frame.centre, centre)
         return _iterate(kind, rows, frame, goal, guess, centre, tolerance, max_steps)
 

@@ -145,9 +145,9 @@ def _geometry(problem: Problem, point: Point, outcome: Outcome) -> _Geometry:
         return x[None] if problem.has_columns else x
 
     # Levers of samples this far out only ever multiply a zero weight.
-    bound = huge(unit) ** 0.75
+    bound = huge(unit) ** 0.45
     lever = (finite_or_zero(problem.values) - row(outcome.centre)) * row(1 / unit)
-    lever = jnp.where(jnp.abs(lever) < bound, lever, jnp.sign(stop_gradient(lever)) * bound)
+    lever = jnp.clip(lever, -bound, bound)
     if not problem.normalized:
         return _Geometry(curvature, stiffness, unit, outcome.centre, lever)
     share = stiffness if generator.is_kl else divide(stiffness, measure.sum(stiffness))
@@ -210,7 +210,7 @@ def _solve(problem: Problem, shape: _Geometry, outcome: Outcome, give: Array, ri
     measure, free = problem.measure, outcome.free
     ridge = jnp.where(free & (give > 0), (jnp.sqrt(jnp.where(give > 0, give, 1)) / shape.unit) ** 2, 0)
     if not problem.has_columns:
-        return divide(right, measure.total(shape.stiffness * shape.lever * shape.lever) + ridge)
+        return divide(right, measure.total(shape.stiffness * jnp.square(shape.lever)) + ridge)
 
     def hessian(move: Array) -> Array:
         turned = matmul(shape.lever, jnp.where(free, move, 0))
@@ -220,9 +220,11 @@ def _solve(problem: Problem, shape: _Geometry, outcome: Outcome, give: Array, ri
     design = Design(shape.lever, shape.stiffness, zero, zero, free.astype(ridge.dtype), measure)
     noise = rounding(shape.centre, shape.unit) / shape.unit
     basis = pseudo_inverse_root(*stop_gradient((design, ridge, noise)))
-    return jax.lax.custom_linear_solve(
+    move = jax.lax.custom_linear_solve(
         hessian, right, lambda _, x: matmul(basis, matmul(basis.T, x)), symmetric=True
     )
+    # Every shard has the same move, but `shard_map` only knows that of a mean over them.
+    return move if measure.name is None else jax.lax.pmean(move, measure.name)
 
 
 def _is_zero(tangent: Any) -> bool:

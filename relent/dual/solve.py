@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 
 from relent._failure import isolate
-from relent.dual.columns import solve_columns, tilt_columns
+from relent.dual.columns import solve_columns
 from relent.dual.constrained import solve_constrained
 from relent.dual.exponential import solve_exponential
 from relent.dual.implicit import differentiable
 from relent.dual.problem import Options, Outcome, Point, Problem, Radius, Target, Tilt
 from relent.dual.ray import solve_ray
+from relent.dual.tilting import tilt_columns, tilt_exponential
 from relent.status import is_ok
 
 
@@ -31,6 +32,8 @@ def _solve(problem: Problem, options: Options) -> tuple[Point, Outcome]:
         return _as_one_column(problem, options)
     if problem.generator.is_kl and isinstance(goal, Target | Radius):
         return solve_exponential(problem, options)
+    if problem.generator.is_kl and isinstance(goal, Tilt):
+        return tilt_exponential(problem)
     return solve_ray(problem, options)
 
 

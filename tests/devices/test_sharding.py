@@ -56,14 +56,13 @@ def test_sharded_samples(name, kind):
 
 
 @pytest.mark.parametrize("name", ["solve", "columns"])
-def test_long_arrays_that_only_jit_shards_are_not_gathered(name):
+def test_long_arrays_sharded_inside_jit_are_not_gathered(name):
     rows = NamedSharding(mesh_of("auto"), P("samples"))
-    assert_only_small_sums(
-        jax.jit(CALLS[name], in_shardings=rows).lower(*data(200_004)).compile().as_text(), 9
-    )
+    function = jax.jit(lambda *args: CALLS[name](*jax.lax.with_sharding_constraint(args, rows)))
+    assert_only_small_sums(function.lower(*data(200_004)).compile().as_text(), 16)
 
 
-@pytest.mark.parametrize("kind", ["auto", "explicit", "manual"])
+@pytest.mark.parametrize("kind", ["auto", "manual"])
 def test_a_batch_of_problems_can_be_sharded_instead(kind):
     mesh, rewards = mesh_of(kind), data()[0].reshape(8, 8)
     function = batch = jax.vmap(

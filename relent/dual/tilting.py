@@ -1,0 +1,65 @@
+"""The weights at a given multiplier, where no search for it is needed."""
+
+import jax.numpy as jnp
+
+from relent._linalg import finite_or_zero, huge, matmul
+from relent.dual.columns import centre_and_unit
+from relent.dual.iterate import Iterate, reweigh
+from relent.dual.problem import Outcome, Point, Problem, Tilt, verdict
+from relent.dual.weighing import Weighing, normalize, point_of
+
+
+def tilt_exponential(problem: Problem) -> tuple[Point, Outcome]:
+    """The KL weights of `(n,)` values: one softmax, with the input checked by its extremes and its sum."""
+    assert isinstance(problem.goal, Tilt)
+    values, measure, multiplier = problem.values, problem.measure, problem.goal.multiplier
+    uniform = measure.kind == "uniform"
+    high = measure.max(values if uniform else jnp.where(measure.support, values, -jnp.inf))
+    low = measure.min(values if uniform else jnp.where(measure.support, values, jnp.inf))
+    top, edge = (
+        jnp.where(multiplier < 0, low, high),
+        jnp.where(jnp.isinf(multiplier), jnp.sign(multiplier), 0),
+    )
+    raw = jnp.clip(multiplier, -huge(values), huge(values)) * (values - top)
+    if uniform:
+        mass = jnp.exp(raw)
+        total = measure.sum(mass)
+        shift = jnp.log(total) + measure.max(measure.log_weights)
+        weighing = Weighing(
+            raw - shift, jnp.exp(raw - shift), mass / total, mass / total, shift, ~jnp.isnan(total[0])
+        )
+    else:
+        weighing = normalize(problem.generator, measure, raw)
+    valid = weighing.converged & jnp.isfinite(high[0]) & (jnp.isfinite(low[0]) | (multiplier > 0))
+    status = verdict(valid & (uniform or measure.valid), False, edge != 0, True)
+
+    multiplier, gaps = finite_or_zero(multiplier), jnp.where(weighing.weights > 0, values - top, 0)
+    mean = top + measure.sum(weighing.weights * gaps)
+    unit = measure.total(weighing.weights * jnp.abs(gaps))
+    usable = jnp.isfinite(values) & ((edge == 0) | (values == top))
+    point = point_of(
+        problem, weighing, usable, (multiplier, weighing.shift + multiplier * top), mean[0], status
+    )
+    zero = jnp.zeros_like(edge)
+    return point, Outcome(status, jnp.int32(0), zero, edge == 0, edge, zero, mean, unit)
+
+
+def tilt_columns(problem: Problem) -> tuple[Point, Outcome]:
+    """The weights of `(n, k)` values at a given multiplier."""
+    assert isinstance(problem.goal, Tilt)
+    measure, multiplier, values = problem.measure, problem.goal.multiplier, finite_or_zero(problem.values)
+    # Only columns far from zero are centred: with outliers, the mean itself is far from most samples.
+    anchor = measure.weigh(measure.weights, values)
+    anchor = jnp.where(
+        jnp.abs(anchor) > 8 * measure.weigh(measure.weights, jnp.abs(values - anchor[None])), anchor, 0
+    )
+    weighing = reweigh(problem, matmul(values - anchor[None], multiplier) - problem.generator.origin)
+    drift = measure.weigh(weighing.weights, values - anchor[None])
+    spread = measure.weigh(weighing.weights, jnp.abs(values - (anchor + drift)[None]))
+    here = Iterate(multiplier, weighing.shift + jnp.sum(multiplier * anchor), weighing, anchor, drift, spread)
+    status = verdict(problem.is_valid & jnp.all(jnp.isfinite(multiplier)), False, False, weighing.converged)
+    point = point_of(problem, weighing, problem.finite_rows, (multiplier, here.normalizer), here.mean, status)
+    zero = jnp.zeros_like(multiplier)
+    return point, Outcome(
+        status, jnp.int32(0), zero[0], zero == 0, zero, zero, *centre_and_unit(problem, here)
+    )
