@@ -22,13 +22,16 @@ def follow(newton_step: Callable[..., Any], data: Any, solution: Any, memo: Any 
 def _follow_jvp(newton_step: Callable[..., Any], primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
     data, _, memo = primals
     solution = follow(newton_step, *primals)
-    leaves, structure = jax.tree.flatten(data)
-    changes = enumerate(structure.flatten_up_to(tangents[0]))
+    return solution, partial_jvp(lambda data: newton_step(data, solution, memo), data, tangents[0])[1]
+
+
+def partial_jvp(function: Callable[[Any], Any], tree: Any, tangent: Any) -> tuple[Any, Any]:
+    """`jax.jvp` that spends nothing on the leaves whose tangent is a symbolic zero."""
+    leaves, structure = jax.tree.flatten(tree)
+    changes = enumerate(jax.tree.leaves(tangent))
     moving = {index: change for index, change in changes if not isinstance(change, SymbolicZero)}
 
-    def step(moved: dict[int, Any]) -> Any:
-        return newton_step(
-            structure.unflatten([moved.get(i, x) for i, x in enumerate(leaves)]), solution, memo
-        )
+    def of_moving(moved: dict[int, Any]) -> Any:
+        return function(structure.unflatten([moved.get(index, x) for index, x in enumerate(leaves)]))
 
-    return solution, jax.jvp(step, ({index: leaves[index] for index in moving},), (moving,))[1]
+    return jax.jvp(of_moving, ({index: leaves[index] for index in moving},), (moving,))

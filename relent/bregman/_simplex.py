@@ -1,6 +1,7 @@
 """Separable regularizers on a simplex: one threshold, found without sorting."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +10,16 @@ from jax import Array
 from relent._failure import isolate
 from relent._linalg import divide, epsilon, finite_or_zero, log_or_minus_inf
 from relent._loops import iterate
+from relent._platform import FOLD, tuned_for_cpu
 from relent._root import Probe, default_tolerance, find_root
 from relent.bregman._arrays import slack
 from relent.bregman._image import Image, Limits, counting, generator_of, settled_score, slope_of, unless
+from relent.bregman._kernel import as_one_kernel
 from relent.bregman.domains import Simplex
 from relent.bregman.powers import Power
 from relent.dual.implicit import differentiable
+from relent.dual.measure import Axis
+from relent.dual.moments import Rows
 from relent.dual.problem import Outcome, Point, Problem, Target
 from relent.dual.weighing import normalize
 from relent.status import Status, is_ok
@@ -27,11 +32,12 @@ def onto_simplex(power: Power | None, simplex: Simplex, limits: Limits, score: A
         return _softmax(score, total)
     fixed = jax.lax.stop_gradient((score, total, limits))
     if power is not None:
-        point, moved, status = _power_threshold(jax.lax.stop_gradient(power), *fixed, simplex.is_plain)
+        search = functools.partial(_power_threshold, plain=simplex.is_plain)
+        point, moved, status = as_one_kernel(search, score, jax.lax.stop_gradient(power), *fixed)
     elif simplex.is_plain:
-        point, moved, status = _michelot(*fixed[:2])
+        point, moved, status = as_one_kernel(_michelot, score, *fixed[:2])
     else:
-        point, moved, status = _clipped_threshold(*fixed)
+        point, moved, status = as_one_kernel(_clipped_threshold, score, *fixed)
 
     # The threshold is the multiplier of one column of ones.
     power, limits, score, total = isolate(is_ok(status), (power, limits, score, total))
@@ -56,19 +62,26 @@ def _michelot(y: Array, total: Array) -> tuple[Array, Array, Array]:
     """Newton's method on `Σ max(y − τ, 0) = total`. From below it rises to the root in finitely many steps."""
     top = jnp.max(y)
 
-    def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        threshold, count, _ = state
+    def terms(y: Array, top: Array, threshold: Array) -> tuple[Array, Array]:
         # Measured from the top, so that the threshold is resolved at the scale of the total.
         excess = (y - top) - threshold
-        kept = jnp.sum(jnp.where(excess > 0, jnp.ones_like(y), 0))
-        return threshold + divide(jnp.sum(jnp.maximum(excess, 0)) - total, kept), kept, kept < count
+        return jnp.maximum(excess, 0), jnp.where(excess > 0, jnp.ones_like(y), 0)
 
-    first = -total, jnp.full_like(total, jnp.inf), jnp.array(True)
-    threshold = iterate(lambda state: state[2], step, first)[0]
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        threshold, move, count, _ = state
+        threshold += move
+
+        def sums(fold: bool) -> list[Array]:
+            return Rows([y], Axis(), fold).sums(terms, top, threshold)
+
+        mass, kept = tuned_for_cpu(lambda: sums(len(y) >= FOLD), lambda: sums(False), y)
+        return threshold, divide(mass - total, kept), kept, kept < count
+
+    first = -total, jnp.zeros_like(total), jnp.full_like(total, jnp.inf), jnp.array(True)
+    threshold, move, _, _ = iterate(lambda state: state[-1], step, first)
+    # The last move is below the threshold's rounding, which adds up over many small coordinates.
     moved = (y - top) - threshold
-    # With many small coordinates the threshold's own rounding adds up, so the rest is shared out apart.
-    kept = jnp.sum(jnp.where(moved > 0, jnp.ones_like(y), 0))
-    moved = jnp.where(moved > 0, moved - divide(jnp.sum(jnp.maximum(moved, 0)) - total, kept), moved)
+    moved = jnp.where(moved > 0, moved - move, moved)
     return jnp.maximum(moved, 0), moved, unless(jnp.isfinite(top), Status.INVALID_INPUT)
 
 

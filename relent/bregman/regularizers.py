@@ -197,7 +197,7 @@ class Potential(Regularizer):
 
     def hessian(self, x: Array) -> Array:
         """`∇²R(x)`, with a finite, positive stand-in for a coordinate where it is zero or infinite."""
-        hessian = jax.jacfwd(self.score)(x)
+        hessian = jax.vmap(lambda axis: jax.jvp(self.score, (x,), (axis,))[1])(jnp.eye(len(x), dtype=x.dtype))
         diagonal = jnp.diag(hessian)
         regular = jnp.isfinite(diagonal) & (diagonal != 0)
         largest = jnp.max(jnp.where(regular, diagonal, 0))

@@ -53,5 +53,24 @@ def find_certificate(problem: Problem, anchor: Array, noise: Array, candidates: 
             proved |= forbids_zero & short & (largest_mean(problem, scores - rounding) <= goal + slack)
         return jnp.where(proved, direction, 0)
 
+    if not problem.normalized:
+        candidates = jnp.concatenate([candidates, _simpler(problem, target, candidates)])
     found = jax.vmap(test)(candidates)
     return found[jnp.argmax(jnp.any(found != 0, axis=1))]
+
+
+def _simpler(problem: Problem, target: Target, candidates: Array) -> Array:
+    """The candidates without their small entries, and the one column that is most out of reach by itself.
+
+    Where densities have no limit, the smallest stray entry in a direction makes its largest mean infinite.
+    """
+    lengths = jnp.sum(jnp.abs(problem.values), axis=0)
+    lengths = jnp.where(lengths > 0, lengths, 1)
+    sizes = jnp.abs(candidates) * lengths[None]
+    pruned = jnp.where(sizes > 1e-3 * jnp.max(sizes, axis=1, keepdims=True), candidates, 0)
+    reach = jax.vmap(lambda column: largest_mean(problem, column), 1)
+    lower, upper = target.limits
+    short, over = lower - reach(problem.values), -reach(-problem.values) - upper
+    worst = jnp.argmax(jnp.maximum(short, over) / lengths)
+    alone = jnp.zeros_like(lengths).at[worst].set(jnp.sign(short[worst] - over[worst]))
+    return jnp.concatenate([pruned, alone[None]])

@@ -10,6 +10,7 @@ from relent.dual.hessian import Design
 from relent.dual.model import Need
 from relent.dual.problem import Problem, Target
 from relent.dual.weighing import Weighing, normalize, stiff_mean, weigh
+from relent.generators.square import Square
 
 
 class Iterate(NamedTuple):
@@ -88,7 +89,28 @@ def observe(
     anchor = jnp.where((lower == upper) & (target.give == 0), lower, near) if problem.normalized else 0 * near
     terms = weighing.weights[:, None] * (problem.values - anchor[None])
     drift, spread = (measure.across(jnp.sum(x, axis=0)) for x in (terms, jnp.abs(terms)))
+    if not problem.normalized:
+        spread += _least_spread(problem, target, weighing.weights)
     return Iterate(multiplier, normalizer, weighing, anchor, drift, spread)
+
+
+def _least_spread(problem: Problem, target: Target, weights: Array) -> Array:
+    """A scale for the columns whose terms may all vanish at the answer, as those of `x_1 ≥ 0` do."""
+    lower, upper = target.limits
+    size = (epsilon(weights) ** 0.5 * jnp.sum(jnp.abs(weights)) + least_mass(problem)) / len(weights)
+    may_vanish = _is_signed(problem) | (lower == 0) | (upper == 0)
+    return jnp.where(may_vanish, size * jnp.sum(jnp.abs(problem.values), axis=0), 0)
+
+
+def least_mass(problem: Problem) -> Array | float:
+    """The total size of weights that are zero but for rounding. Only signed ones can all vanish."""
+    if problem.normalized or problem.offset is None or not _is_signed(problem):
+        return 0.0
+    return epsilon(problem.offset) * jnp.sum(jnp.abs(problem.offset))
+
+
+def _is_signed(problem: Problem) -> bool:
+    return isinstance(problem.generator.unclipped, Square)
 
 
 def begin(problem: Problem, start: Array | None, active: Array) -> Iterate:
@@ -121,4 +143,20 @@ def design_at(problem: Problem, here: Iterate, active: Array) -> Design:
     unit = jnp.where(here.spread > 0, here.spread, 1)
     return Design(
         values, weighing.stiffness, anchor, centre, divide(active.astype(unit.dtype), unit), measure
+    )
+
+
+def softened(problem: Problem, weighing: Weighing, miss: Array) -> Array:
+    """The stiffness, with a secant in place of the zero of each density that rests on a limit.
+
+    With few densities free the Hessian is singular, and Newton's steps would free the others one at a time.
+    The secant spans a tenth of the move that would cancel `miss`, so it fades as the search converges.
+    """
+    generator, density = problem.generator, weighing.density
+    lower, upper = generator.limits
+    move = 0.1 * jnp.max(divide(jnp.abs(miss), jnp.sum(jnp.abs(problem.values), axis=0)))
+    inner = jnp.clip(jnp.where(density <= lower, density + move, density - move), lower, upper)
+    secant = finite_or_zero(divide(inner - density, generator.score(inner) - weighing.score))
+    return jnp.where(
+        generator.is_free(density), weighing.stiffness, problem.measure.weights * jnp.maximum(secant, 0)
     )

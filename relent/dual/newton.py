@@ -11,7 +11,17 @@ from relent._pytree import select
 from relent._root import Probe, default_tolerance, find_root
 from relent.dual.certificate import find_certificate
 from relent.dual.hessian import least_damping, refine, upper_root
-from relent.dual.iterate import Iterate, Result, begin, design_at, observe, reweigh, rounding
+from relent.dual.iterate import (
+    Iterate,
+    Result,
+    begin,
+    design_at,
+    least_mass,
+    observe,
+    reweigh,
+    rounding,
+    softened,
+)
 from relent.dual.model import Need, longest_step, model_step
 from relent.dual.problem import Options, Problem, Target
 from relent.dual.weighing import Weighing
@@ -90,7 +100,7 @@ def newton(problem: Problem, options: Options, active: Array, wanted: Array) -> 
         lowered = damping < state.damping
 
         # A small residual can hide a large error in the weights; a small change in them cannot.
-        size = measure.total(jnp.abs(weighing.weights))
+        size = measure.total(jnp.abs(weighing.weights)) + least_mass(problem)
         change = measure.total(jnp.abs(weighing.weights - here.weighing.weights))
         small = change <= 3 * jnp.sqrt(tolerance) * size
         settled = jnp.where(
@@ -128,6 +138,8 @@ def _direction(problem: Problem, here: Iterate, need: Need, active: Array, dampi
     target = problem.goal
     assert isinstance(target, Target)
     design = design_at(problem, here, active)
+    if not problem.normalized:
+        design = design._replace(stiffness=softened(problem, here.weighing, need.toward(here.multiplier)))
     inverse_unit, usual = design.inverse_unit, least_damping(problem.values)
     hessian, give = design.gram(), target.give * design.inverse_unit * design.inverse_unit
     # A column that has stopped varying still needs a scale, which its residual gives.

@@ -94,7 +94,7 @@ def advance(rule: Rule, geometry: Geometry, state: LearnerState, loss: Array) ->
         else:
             tuning, inverse_step, gap = tune(geometry, tuning, state.point, state.score, loss)
             step, report = divide(1, tuning.inverse_step), Round(state.status, inverse_step, gap)
-        ledger = _add(ledger, loss)
+        ledger = Ledger(ledger.anchor, *add_exactly(ledger.total, ledger.carry, loss), ledger.multiplier)
         base, direction = ledger.anchor, centred(geometry, ledger.total) + ledger.carry
     usable &= all_finite(step * direction)
     score = base - jnp.where(usable, step, 0) * jnp.where(usable, direction, 0)
@@ -117,9 +117,10 @@ def centred(geometry: Geometry, losses: Array) -> Array:
     return losses - jnp.min(losses, axis=-1, keepdims=True)
 
 
-def _add(ledger: Ledger, loss: Array) -> Ledger:
-    """Knuth's error-free sum."""
-    addend = loss + ledger.carry
-    total = ledger.total + addend
-    taken = total - ledger.total
-    return ledger._replace(total=total, carry=(ledger.total - (total - taken)) + (addend - taken))
+def add_exactly(total: Array, carry: Array, addend: Array) -> tuple[Array, Array]:
+    """`total + carry + addend` as a float and what its rounding drops, by Knuth's error-free sum."""
+    rough = total + addend
+    taken = rough - total
+    carry += (total - (rough - taken)) + (addend - taken)
+    total = rough + carry
+    return total, carry - (total - rough)

@@ -1,5 +1,6 @@
 """A whole run of a learner, as one compiled loop."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -13,14 +14,14 @@ from relent._failure import isolate, known_failure
 from relent._inputs import as_array, as_float
 from relent.bregman._arrays import all_finite, cast_floats
 from relent.bregman._explain import concrete
-from relent.bregman.powers import Power
 from relent.errors import SolveError
 from relent.online._explain import round_fault, start_fault
-from relent.online._rounds import Rule, advance, begin
+from relent.online._rounds import Rule, begin
+from relent.online._runs import History, run, run_linear
 from relent.online._vectors import as_tree, flatten, unflatten
 from relent.online.learners import Learner
 from relent.online.state import LearnerState
-from relent.online.trace import History, Trace
+from relent.online.trace import Trace
 from relent.status import is_ok
 
 
@@ -128,22 +129,17 @@ def _run(rule: Rule, data: Any, loss_fn: Any, start: Any) -> tuple[Any, LearnerS
         like = flatten(shaped)
         data, loss_fn = cast_floats((data, loss_fn), like)
     geometry = rule.geometry(like)
-
-    def one_round(state: LearnerState, row: Any) -> tuple[LearnerState, tuple[Array, History]]:
-        value, loss = None, row
-        if loss_fn is not None:
-            value, loss = _linearize(loss_fn, state.point, shaped, row)
-        after, report = advance(rule, geometry, state, loss)
-        # Only the score of a positive coordinate can hold more than the iterate shows.
-        score = state.score if isinstance(rule.regularizer, Power) else None
-        return after, (state.point, History(None if loss_fn is None else loss, value, score, *report))
-
     first = begin(rule, geometry, None if start is None else flatten(start, like.dtype), like)
-    last, (iterates, history) = jax.lax.scan(one_round, first, data)
+    if loss_fn is None:
+        last, iterates, history = run_linear(rule, geometry, first, data)
+    else:
+        last, iterates, history = run(
+            rule, geometry, first, data, functools.partial(_linearize, loss_fn, shaped)
+        )
     return unflatten(iterates, shaped), last._replace(point=unflatten(last.point, shaped)), history
 
 
-def _linearize(loss_fn: Any, x: Array, shaped: Any, row: Any) -> tuple[Array, Array]:
+def _linearize(loss_fn: Any, shaped: Any, x: Array, row: Any) -> tuple[Array, Array]:
     """The loss at `x` and its gradient, which is NaN unless both are finite."""
 
     def loss(x: Array, row: Any) -> Array:

@@ -17,20 +17,10 @@ from relent.bregman.domains import Simplex
 from relent.bregman.geometry import Geometry
 from relent.errors import SolveError
 from relent.online._rounds import Rule, centred
+from relent.online._runs import History, scores_of
 from relent.online._vectors import as_tree, check_alike, flatten, unflatten
 from relent.online.state import LearnerState
 from relent.status import Status, is_ok
-
-
-class History(NamedTuple):
-    """One row per round. Entries that a run does not need are None."""
-
-    losses: Any
-    values: Array | None
-    scores: Array | None
-    statuses: Array
-    inverse_steps: Array | None
-    gaps: Array | None
 
 
 @pytree
@@ -190,11 +180,8 @@ def _bound(trace: Trace, x: Any, cumulative: bool) -> Array:
     run, history, ledger = _flat(trace), trace.history, trace.state.ledger
     geometry, iterates, regularizer = run.geometry, run.iterates, run.geometry.regularizer
     point, steps = isolate(run.usable, (flatten(x, iterates.dtype), _step_sizes(trace)))
-    scores = (
-        jax.vmap(regularizer.score)(iterates)
-        if history.scores is None
-        else isolate(run.usable, history.scores)
-    )
+    scores = isolate(run.usable, history.scores)
+    scores = scores_of(trace.rule, geometry, iterates, trace.losses) if scores is None else scores
     steps = jnp.where(jnp.isnan(steps), jnp.inf, steps)
     rises = jnp.diff(divide(1, steps), prepend=jnp.zeros_like(steps[:1]))
 
