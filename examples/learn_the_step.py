@@ -40,9 +40,7 @@ def main():
         update, state = optimizer.update(slope(path[-1], training), state)
         path.append(path[-1] + update)
     for name, log_step in (("worst-case", path[0]), ("learned", path[-1])):
-        print(
-            f"{name:10} step {jnp.exp(log_step):.3f}: loss {mean_loss(log_step, unseen):.3f} a round on unseen tasks"
-        )
+        print(f"{name:10} step {jnp.exp(log_step):.3f}: unseen loss {mean_loss(log_step, unseen):.3f}")
 
     figure, axis = plt.subplots(figsize=(6.5, 4), layout="constrained")
     grid = jnp.linspace(-3.5, 2, 30)

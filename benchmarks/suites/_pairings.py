@@ -38,7 +38,7 @@ def domains(size, rng):
     return {
         "None": None,
         "Simplex": bregman.Simplex(size / 2),
-        "Simplex with limits": bregman.Simplex(size / 2, 0.1, 0.7),
+        "Simplex with limits": bregman.Simplex(size / 2, 0.1, 0.73),
         "Box": bregman.Box(0.3, 1.2),
         "Ball": bregman.Ball(np.sqrt(size) / 2),
         "Polytope": polytope(size, 10, rng),

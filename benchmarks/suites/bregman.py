@@ -40,32 +40,37 @@ def simplex():
 
 
 def _against_cvxpy(regularizer, domain, y, peer=True):
-    """A plain call on NumPy input, beside the faster of two CVXPY solvers on a problem compiled in advance."""
+    """A plain call on NumPy input, beside CVXPY's faster solver, posed anew and already compiled."""
     ours = race({"": lambda: bregman.project(regularizer, domain, y).point}, budget=0.1)[""]
     row = {"relent": duration(ours.seconds), "compile": duration(ours.compile_seconds)}
     if not (peer and installed("cvxpy")):
         return row
-    problem, x = _pairings.cvxpy_problem(regularizer, domain, y)
+    from cvxpy import SolverError
 
-    def solve(solver):
+    def solve(posed, solver):
+        problem, x = posed or _pairings.cvxpy_problem(regularizer, domain, y)
         with warnings.catch_warnings(action="ignore"):
-            problem.solve(solver=solver, warm_start=False)
+            problem.solve(
+                solver=solver, warm_start=False, **({"polishing": False} if solver == "OSQP" else {})
+            )
         return x.value
 
-    solvers = ["CLARABEL", "OSQP"] if problem.is_qp() else ["CLARABEL"]
-    timed = race({solver: functools.partial(solve, solver) for solver in solvers}, budget=0.02, least=1)
-    fastest = min(timing.seconds for timing in timed.values())
-    return row | {
-        "CVXPY": duration(fastest),
-        "speed-up": times(fastest / ours.seconds),
-        "largest difference": f"{np.abs(timed['CLARABEL'].result - ours.result).max():.0e}",
-    }
+    posed = _pairings.cvxpy_problem(regularizer, domain, y)
+    try:
+        solvers, expected = ["CLARABEL", *["OSQP"] * posed[0].is_qp()], solve(posed, "CLARABEL")
+    except SolverError:
+        solvers, expected = ["SCS"], solve(posed, "SCS")
+    for column, given in (("CVXPY", None), ("CVXPY, compiled", posed)):
+        timed = race({name: functools.partial(solve, given, name) for name in solvers}, budget=0.02, least=1)
+        fastest = min(timing.seconds for timing in timed.values())
+        row[column] = f"{duration(fastest)} ({times(fastest / ours.seconds)})"
+    return row | {"largest difference": f"{np.abs(expected - ours.result).max():.0e}"}
 
 
 def polytopes():
     """Projection onto a polytope in a box, float64, against CVXPY."""
     rng = np.random.default_rng(1)
-    for size, rows in [(20, 4), (200, 20), (2000, 20), (1000, 100)]:
+    for size, rows in [(20, 4), (200, 20), (2000, 20), (500, 100)]:
         domain, y = _pairings.polytope(size, rows, rng), rng.lognormal(size=size)
         for regularizer in (bregman.Euclidean(), bregman.NegativeEntropy()):
             row = {"regularizer": type(regularizer).__name__, "coordinates": size, "rows": rows}

@@ -1,5 +1,6 @@
 """Small array helpers for regularizers, domains and their solvers."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -51,6 +52,12 @@ def norm(x: Array) -> Array:
 def all_finite(x: Array) -> Array:
     """Whether every entry is finite. A sum vectorizes far better than a reduction of booleans."""
     return jnp.sum(jnp.where(jnp.abs(x) < jnp.inf, 0, jnp.ones_like(x))) == 0
+
+
+def sum_together(terms: Sequence[Array]) -> list[Array]:
+    """The sum of each vector, in one pass."""
+    zeros = [np.zeros((), x.dtype) for x in terms]
+    return jax.lax.reduce(list(terms), zeros, lambda a, b: list(map(jax.lax.add, a, b)), (0,))
 
 
 def clip(x: Array, lower: Any, upper: Any) -> Array:

@@ -14,7 +14,6 @@ from relent._root import Probe, default_tolerance, find_root
 from relent.bregman._arrays import norm
 from relent.bregman._fixed_point import follow
 from relent.bregman._image import Image, unless
-from relent.bregman._kernel import as_one_kernel
 from relent.bregman.powers import Power
 from relent.status import Status, is_ok
 
@@ -31,9 +30,7 @@ def euclidean_onto_ball(radius: Array, y: Array) -> Image:
 
 def power_onto_ball(power: Power, radius: Array, score: Array) -> Image:
     """A search for `μ`, around a search for each coordinate."""
-    (moved, pull), status = as_one_kernel(
-        _search_power, score, *jax.lax.stop_gradient((power, radius, score))
-    )
+    (moved, pull), status = _search_power(*jax.lax.stop_gradient((power, radius, score)))
     data = isolate(is_ok(status), (power, radius, score))
     moved, _ = follow(_power_step, data, (moved, pull), None)
     moved = jnp.maximum(moved, data[0].score(jnp.zeros_like(moved)))

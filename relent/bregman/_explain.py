@@ -90,7 +90,7 @@ def _emptiness(domain: Domain, lower: np.ndarray, upper: np.ndarray) -> str | No
         return f"its radius is {domain.radius:g}" if domain.radius < 0 else None
     pairs = [("", lower, upper)]
     if isinstance(domain, Polytope):
-        pairs.append(("row ", *map(np.asarray, domain.row_limits)))
+        pairs.append(("row ", np.asarray(domain.row_limits[0]), np.asarray(domain.row_limits[1])))
     for kind, low, high in pairs:
         if (crossed := (low > high) | (low == np.inf) | (high == -np.inf)).any():
             return f"no number lies between lower and upper at {kind}{_where(crossed)}"

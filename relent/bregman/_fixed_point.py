@@ -32,6 +32,8 @@ def partial_jvp(function: Callable[[Any], Any], tree: Any, tangent: Any) -> tupl
     moving = {index: change for index, change in changes if not isinstance(change, SymbolicZero)}
 
     def of_moving(moved: dict[int, Any]) -> Any:
-        return function(structure.unflatten([moved.get(index, x) for index, x in enumerate(leaves)]))
+        return function(
+            jax.tree.unflatten(structure, [moved.get(index, x) for index, x in enumerate(leaves)])
+        )
 
     return jax.jvp(of_moving, ({index: leaves[index] for index in moving},), (moving,))

@@ -63,7 +63,7 @@ def settled_score(power: Power | None, point: Array, score: Array, limits: Limit
     """The score of `point`, from an unclipped `score` that has the derivatives of `f'`."""
     if power is None:
         return point
-    origin = power.generator.origin
+    origin: Any = power.generator.origin
     return clip(score - (origin - jax.lax.stop_gradient(origin)), *score_limits(power, limits))
 
 

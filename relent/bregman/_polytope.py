@@ -32,8 +32,8 @@ def onto_polytope(
     power: Power | None, polytope: Polytope, limits: Limits, score: Array, options: Options
 ) -> Image:
     """The point with the scores `score + λ·matrix`, clipped to `limits`, that meets the rows."""
-    fixed = jax.lax.stop_gradient((power, polytope, limits, score, options))
-    answer = solve_euclidean(*fixed[1:]) if power is None else _solve_power(*fixed)
+    fixed = jax.lax.stop_gradient((polytope, limits, score, options))
+    answer = solve_euclidean(*fixed) if power is None else _solve_power(jax.lax.stop_gradient(power), *fixed)
     return image_of(power, polytope, limits, score, *answer)
 
 

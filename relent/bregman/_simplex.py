@@ -1,7 +1,6 @@
 """Separable regularizers on a simplex: one threshold, found without sorting."""
 
 import dataclasses
-import functools
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +9,10 @@ from jax import Array
 from relent._failure import isolate
 from relent._linalg import divide, epsilon, finite_or_zero, log_or_minus_inf
 from relent._loops import iterate
-from relent._platform import FOLD, tuned_for_cpu
+from relent._platform import SHORT_ROW, tuned_for_cpu
 from relent._root import Probe, default_tolerance, find_root
-from relent.bregman._arrays import slack
+from relent.bregman._arrays import slack, sum_together
 from relent.bregman._image import Image, Limits, counting, generator_of, settled_score, slope_of, unless
-from relent.bregman._kernel import as_one_kernel
 from relent.bregman.domains import Simplex
 from relent.bregman.powers import Power
 from relent.dual.implicit import differentiable
@@ -32,12 +30,11 @@ def onto_simplex(power: Power | None, simplex: Simplex, limits: Limits, score: A
         return _softmax(score, total)
     fixed = jax.lax.stop_gradient((score, total, limits))
     if power is not None:
-        search = functools.partial(_power_threshold, plain=simplex.is_plain)
-        point, moved, status = as_one_kernel(search, score, jax.lax.stop_gradient(power), *fixed)
+        point, moved, status = _power_threshold(jax.lax.stop_gradient(power), *fixed, simplex.is_plain)
     elif simplex.is_plain:
-        point, moved, status = as_one_kernel(_michelot, score, *fixed[:2])
+        point, moved, status = _michelot(*fixed[:2])
     else:
-        point, moved, status = as_one_kernel(_clipped_threshold, score, *fixed)
+        point, moved, status = _clipped_threshold(*fixed)
 
     # The threshold is the multiplier of one column of ones.
     power, limits, score, total = isolate(is_ok(status), (power, limits, score, total))
@@ -59,7 +56,7 @@ def _softmax(score: Array, total: Array) -> Image:
 
 
 def _michelot(y: Array, total: Array) -> tuple[Array, Array, Array]:
-    """Newton's method on `Σ max(y − τ, 0) = total`. From below it rises to the root in finitely many steps."""
+    """Newton's method on `Σ max(y − τ, 0) = total`. It rises to the root in finitely many steps."""
     top = jnp.max(y)
 
     def terms(y: Array, top: Array, threshold: Array) -> tuple[Array, Array]:
@@ -72,12 +69,15 @@ def _michelot(y: Array, total: Array) -> tuple[Array, Array, Array]:
         threshold += move
 
         def sums(fold: bool) -> list[Array]:
+            if fold and len(y) <= SHORT_ROW:
+                # A loop that reads this little is compiled into a single kernel.
+                return sum_together(terms(y, top, threshold))
             return Rows([y], Axis(), fold).sums(terms, top, threshold)
 
-        mass, kept = tuned_for_cpu(lambda: sums(len(y) >= FOLD), lambda: sums(False), y)
+        mass, kept = tuned_for_cpu(lambda: sums(True), lambda: sums(False), y)
         return threshold, divide(mass - total, kept), kept, kept < count
 
-    first = -total, jnp.zeros_like(total), jnp.full_like(total, jnp.inf), jnp.array(True)
+    first: tuple[Array, ...] = -total, jnp.zeros_like(total), jnp.full_like(total, jnp.inf), jnp.array(True)
     threshold, move, _, _ = iterate(lambda state: state[-1], step, first)
     # The last move is below the threshold's rounding, which adds up over many small coordinates.
     moved = (y - top) - threshold
@@ -86,7 +86,7 @@ def _michelot(y: Array, total: Array) -> tuple[Array, Array, Array]:
 
 
 def _clipped_threshold(y: Array, total: Array, limits: Limits) -> tuple[Array, Array, Array]:
-    """Newton's method on `Σ clip(y − τ) = total`, repeated on `y − τ` while `τ` is too large to resolve it."""
+    """Newton's method on `Σ clip(y − τ) = total`, repeated on `y − τ` if `τ` is too coarse."""
     lower, upper = limits
 
     def search(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -135,7 +135,7 @@ def _power_threshold(
         raw = jnp.where(far, found.shift + ceiling + margin, state[0])
         return raw, found.density, found.score, found.converged, jnp.any(far)
 
-    first = score, score, score, jnp.array(False), jnp.array(True)
+    first: tuple[Array, ...] = score, score, score, jnp.array(False), jnp.array(True)
     _, x, moved, converged, _ = search(first) if plain else iterate(lambda state: state[-1], search, first)
     x, moved = jnp.where(total > 0, x, 0), jnp.where(total > 0, moved, -jnp.inf)
     reachable = jnp.sum(jnp.where(measure.support, upper, 0)) >= total - slack(total)

@@ -1,6 +1,5 @@
 """The convex sets that points are kept in."""
 
-import abc
 import math
 from typing import Any, Self
 
@@ -16,7 +15,7 @@ from relent._pytree import pytree
 from relent.bregman._arrays import DENSE_LIMIT, all_finite, as_vector, cast, norm, slack
 
 
-class Domain(abc.ABC):
+class Domain:
     """A closed convex set. Domains are pytrees, so their parameters are traced and have derivatives."""
 
     def contains(self, x: Any, tolerance: ArrayLike | None = None) -> Array:
@@ -156,9 +155,9 @@ class Polytope(Domain):
     box: Box | None
 
     def __init__(self, matrix: Any, lower: Any = -math.inf, upper: Any = math.inf, box: Any = None) -> None:
-        if len(shape := getattr(matrix, "shape", ())) == 2 and shape[0] > DENSE_LIMIT:
+        if getattr(matrix, "ndim", 0) == 2 and matrix.shape[0] > DENSE_LIMIT:
             raise ValueError(
-                f"A Polytope can have at most {DENSE_LIMIT} rows, not {shape[0]}, as its solver factors a "
+                f"A Polytope has at most {DENSE_LIMIT} rows, not {matrix.shape[0]}: its solver factors a "
                 "matrix of that side. Give bounds on single coordinates as box=, which has no limit."
             )
         matrix = as_array(matrix.toarray() if hasattr(matrix, "toarray") else matrix, "matrix")
@@ -221,6 +220,6 @@ def _crossed(lower: Array, upper: Array) -> Array:
     return jnp.any((lower > upper) | (lower == jnp.inf) | (upper == -jnp.inf))
 
 
-def _within(x: Array, lower: Any, upper: Any, margin: Array) -> Array:
+def _within(x: Array, lower: Any, upper: Any, margin: Any) -> Array:
     margin = finite_or_zero(margin)
     return jnp.all((x >= lower - margin) & (x <= upper + margin))

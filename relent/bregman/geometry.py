@@ -57,7 +57,7 @@ class Geometry:
         if isinstance(regularizer, Potential | Mahalanobis) and len(like) > DENSE_LIMIT:
             raise ValueError(
                 f"{type(regularizer).__name__} factors a dense Hessian, so it takes at most {DENSE_LIMIT} "
-                f"coordinates, not {len(like)}. Euclidean, NegativeEntropy, LogBarrier and Tsallis have no limit."
+                f"coordinates, not {len(like)}. The other regularizers have no limit."
             )
         regularizer, domain = fit(regularizer, like), None if domain is None else domain.prepare(like)
         status = unless(regularizer.is_valid(), Status.INVALID_INPUT)
@@ -110,7 +110,7 @@ class Geometry:
         return self.mirror(regularizer.score(y), y, options)
 
     def stability(self, x: Array, score: Array, shift: Array) -> Array:
-        """`D(x, y)`, where `x` has the score `score` and `y` has `score − shift`; `inf` if there is no `y`."""
+        """`D(x, y)`, where `x` has the score `score` and `y` has `score − shift`; `inf` if none does."""
         regularizer = self.regularizer
         if isinstance(regularizer, Power):
             return regularizer.stability(x, score, shift)

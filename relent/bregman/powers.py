@@ -61,7 +61,7 @@ class Power(Regularizer):
             far = log_or_minus_inf(x) - (log_or_minus_inf(y) if score is None else score)
             terms = _entropy_terms(x, y, jnp.where(both, log_ratio, far))
         else:
-            near = jnp.abs(log_ratio) * (1 + abs(a)) < 0.2
+            near = jnp.abs(log_ratio) * (1 + jnp.abs(a)) < 0.2
             series = inner_y**a * _series(jnp.where(near, log_ratio, 0), a)
             terms = jnp.where(both & near, series, _power_terms(self.generator, x, y))
             if score is not None:
@@ -139,7 +139,7 @@ class Tsallis(Power):
         return self.alpha.origin
 
     def is_valid(self) -> ArrayLike:
-        return abs(self.q) < jnp.inf
+        return jnp.isfinite(self.q)
 
     def evaluate(self, x: Array) -> Array:
         return self.divergence(x, jnp.ones_like(x))

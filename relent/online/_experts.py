@@ -12,7 +12,6 @@ from jax import Array
 
 from relent._platform import CACHE_BLOCK, FOLD
 from relent.bregman._arrays import all_finite
-from relent.bregman._kernel import as_one_kernel
 from relent.bregman.domains import Simplex
 from relent.bregman.geometry import Geometry
 from relent.bregman.powers import Power
@@ -49,7 +48,8 @@ def run_experts(
 
     def block(start: Array | int, length: int, sums: Sums, iterates: Array) -> tuple[Sums, Array]:
         rows = centred(geometry, jax.lax.dynamic_slice_in_dim(losses, start, length))
-        sums, behind = _sums_before(geometry, sums, steps(start, length) * rows if weighs_each else rows)
+        rows = steps(start, length) * rows if weighs_each else rows
+        sums, behind = _sums_before(geometry, sums, rows, levels=1 + (length > 4 * FOLD**2))
         played = mass * jax.nn.softmax(scores(behind, start))
         return sums, jax.lax.dynamic_update_slice_in_dim(iterates, played, start, 0)
 
@@ -77,18 +77,16 @@ def run_experts(
     return last, iterates, good
 
 
-def _sums_before(geometry: Geometry, sums: Sums, rows: Array) -> tuple[Sums, Array]:
+def _sums_before(geometry: Geometry, sums: Sums, rows: Array, levels: int) -> tuple[Sums, Array]:
     """`sums` with all the rows added, and its value before each row, less a constant.
 
-    Rows are summed plainly within groups of `FOLD`, and the groups one by one without rounding.
+    Rows are summed plainly in groups of `FOLD`, `levels` times over, and then one by one without rounding.
     """
+    if not levels:
+        sums, earlier = jax.lax.scan(lambda sums, row: (add_exactly(*sums, row), sums), sums, rows)
+        return sums, centred(geometry, earlier[0]) + earlier[1]
     groups = jnp.pad(rows, ((0, -len(rows) % FOLD), (0, 0))).reshape(-1, FOLD, rows.shape[1])
     members = jnp.unstack(groups, axis=1)
-    sums, (total, carry) = as_one_kernel(_running_sums, sums[0], sums, functools.reduce(jnp.add, members))
-    base = centred(geometry, total) + carry
+    sums, base = _sums_before(geometry, sums, functools.reduce(jnp.add, members), levels - 1)
     before = jnp.stack(list(itertools.accumulate([base, *members[:-1]])), 1)
     return sums, before.reshape(-1, rows.shape[1])[: len(rows)]
-
-
-def _running_sums(sums: Sums, rows: Array) -> tuple[Sums, Sums]:
-    return jax.lax.scan(lambda sums, row: (add_exactly(*sums, row), sums), sums, rows)

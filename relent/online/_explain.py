@@ -25,7 +25,8 @@ def start_fault(rule: Rule, start: Array | None, like: Array, status: int) -> st
     if status == Status.INFEASIBLE:
         return search_fault(regularizer, domain, status)
     interior = ", or give the Potential an interior= point" * isinstance(regularizer, Potential)
-    return f"{type(regularizer).__name__} has no minimum on this domain that could be found. Pass start={interior}."
+    name = type(regularizer).__name__
+    return f"{name} has no minimum on this domain that could be found. Pass start={interior}."
 
 
 def round_fault(rule: Rule, loss: Array, count: int, status: int) -> str:

@@ -111,7 +111,7 @@ def advance(rule: Rule, geometry: Geometry, state: LearnerState, loss: Array) ->
 
 
 def centred(geometry: Geometry, losses: Array) -> Array:
-    """On a simplex, `losses` less the least of each. That moves no iterate, and a large offset costs no digits."""
+    """On a simplex, `losses` less the least of each. That moves no iterate, and saves digits."""
     if not isinstance(geometry.domain, Simplex):
         return losses
     return losses - jnp.min(losses, axis=-1, keepdims=True)

@@ -1,6 +1,8 @@
 """Many rounds in one loop."""
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,11 +12,9 @@ from jax import Array
 from jax.tree_util import Partial
 
 from relent._loops import when
-from relent.bregman._kernel import as_one_kernel, with_derivatives_of
-from relent.bregman.domains import Polytope
+from relent.bregman._fixed_point import partial_jvp
 from relent.bregman.geometry import Geometry
 from relent.bregman.powers import Power
-from relent.bregman.regularizers import Euclidean
 from relent.online._experts import has_closed_form, run_experts
 from relent.online._rounds import Rule, advance, begin
 from relent.online.state import LearnerState
@@ -47,23 +47,20 @@ def run(
         score = state.score if isinstance(geometry.regularizer, Power) else None
         return after, (state.point, History(None if linearize is None else loss, value, score, *report))
 
-    last, (iterates, history) = jax.lax.scan(one_round, first, data)
-    return last, iterates, history
+    last, rows = jax.lax.scan(one_round, first, data)
+    return last, *rows
 
 
 def run_linear(rule: Rule, geometry: Geometry, first: LearnerState, losses: Array) -> Run:
     """`run` for `(T, d)` linear losses, by the fastest route."""
-    if not isinstance(rule.regularizer, Euclidean | Power) or isinstance(rule.domain, Polytope):
+    if not has_closed_form(rule):
         return run(rule, geometry, first, losses)
     if callable(rule.step_size):
-        # A table keeps the user's code out of the loop.
-        steps = jax.vmap(lambda count: rule.step_at(count, losses))(
-            jnp.arange(len(losses) + 1, dtype=jnp.int32)
-        )
-        rule = dataclasses.replace(rule, step_size=Partial(_look_up, steps))
-    if has_closed_form(rule):
-        return with_derivatives_of(_without_scores, _summed, rule, geometry, first, losses)
-    return as_one_kernel(run, first.score, rule, geometry, first, losses)
+        # As a table, the steps carry the derivatives of whatever the schedule closes over.
+        counts = jnp.arange(len(losses) + 1, dtype=jnp.int32)
+        steps = jax.vmap(rule.step_at, (0, None))(counts, losses)
+        rule = dataclasses.replace(rule, step_size=Partial(operator.getitem, steps))
+    return _by_sums(rule, geometry, first, losses)
 
 
 def scores_of(rule: Rule, geometry: Geometry, iterates: Array, losses: Array) -> Array:
@@ -75,17 +72,20 @@ def scores_of(rule: Rule, geometry: Geometry, iterates: Array, losses: Array) ->
     return scores
 
 
-def _look_up(steps: Array, count: Array) -> Array:
-    return steps[count]
-
-
 def _without_scores(rule: Rule, geometry: Geometry, first: LearnerState, losses: Array) -> Run:
     last, iterates, history = run(rule, geometry, first, losses)
     return last, iterates, history._replace(scores=None)
 
 
-def _summed(rule: Rule, geometry: Geometry, first: LearnerState, losses: Array) -> Run:
+@jax.custom_jvp
+def _by_sums(rule: Rule, geometry: Geometry, first: LearnerState, losses: Array) -> Run:
     """The closed form, unless some round is bad."""
     last, iterates, good = run_experts(rule, geometry, first, losses)
     history = History(None, None, None, jnp.zeros(len(losses), jnp.int32))
     return when(~good, lambda: _without_scores(rule, geometry, first, losses), (last, iterates, history))
+
+
+@functools.partial(_by_sums.defjvp, symbolic_zeros=True)
+def _by_sums_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Run, Run]:
+    # The value must come from the function itself: `vmap` assumes that both batch the same axes.
+    return _by_sums(*primals), partial_jvp(lambda data: _without_scores(*data), primals, tangents)[1]

@@ -42,15 +42,16 @@ def unflatten(vectors: Array, like: Any) -> Any:
     leaves, structure = jax.tree.flatten(like)
     shapes = [np.shape(x) for x in leaves]
     parts = jnp.split(vectors, list(itertools.accumulate(map(math.prod, shapes[:-1]))), axis=-1)
-    return structure.unflatten(
-        [x.reshape(vectors.shape[:-1] + shape) for x, shape in zip(parts, shapes, strict=True)]
+    return jax.tree.unflatten(
+        structure, [x.reshape(vectors.shape[:-1] + shape) for x, shape in zip(parts, shapes, strict=True)]
     )
 
 
 def check_alike(tree: Any, like: Any, argument: str) -> None:
     """Refuse a `tree` whose structure or shapes differ from those of the learner's iterate `like`."""
     given, wanted = (jax.tree.map(np.shape, x) for x in (tree, like))
-    if jax.tree.structure(tree) != jax.tree.structure(like) or given != wanted:
+    structures: list[Any] = [jax.tree.structure(x) for x in (tree, like)]
+    if structures[0] != structures[1] or given != wanted:
         raise ValueError(
             f"{argument} must be shaped like the iterate, {wanted}, not {given}. Batch with jax.vmap."
         )

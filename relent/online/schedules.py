@@ -25,13 +25,13 @@ def inverse_time(first: ArrayLike) -> Schedule:
     return Partial(_inverse_time, as_number(first, "first"))
 
 
-def _inverse_sqrt(first: ArrayLike, count: Array) -> Array:
+def _inverse_sqrt(first: Array, count: Array) -> Array:
     return first / jnp.sqrt(_round(first, count))
 
 
-def _inverse_time(first: ArrayLike, count: Array) -> Array:
+def _inverse_time(first: Array, count: Array) -> Array:
     return first / _round(first, count)
 
 
-def _round(first: ArrayLike, count: Array) -> Array:
+def _round(first: Array, count: Array) -> Array:
     return as_float(count, as_float(first).dtype) + 1

@@ -75,7 +75,7 @@ class Trace:
 
     @property
     def step_sizes(self) -> Array:
-        """`(T,)`: the step `η_t` of each round. A self-tuning step is `inf` until a loss sets its scale."""
+        """`(T,)`: the step `η_t` of each round. A self-tuning one is `inf` until a loss sets its scale."""
         return _step_sizes(self._single())
 
     @property

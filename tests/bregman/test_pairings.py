@@ -89,7 +89,7 @@ def test_second_derivatives(name, kind):
     def cubes(y):
         return jnp.sum(bregman.project(REGULARIZERS[name], DOMAINS[kind], y).point ** 3)
 
-    y, direction = posed(name, kind, 4)[2], np.random.default_rng(5).normal(size=SIZE)
+    y, direction = posed(name, kind, 4)[2] ** 0.3, np.random.default_rng(5).normal(size=SIZE)
     curve = jax.jit(lambda y: jax.jvp(jax.grad(cubes), (y,), (direction,)))
     expected = (curve(y + 1e-5 * direction)[0] - curve(y - 1e-5 * direction)[0]) / 2e-5
     assert np.abs(expected).max() > 1e-3

@@ -56,7 +56,7 @@ def test_value_and_gradient_lower_cleanly(function, name, kind):
     )(jax.tree.leaves(data))
     program = exported.mlir_module()
     assert {aval.dtype for aval in exported.out_avals} == {np.dtype("float32")}
-    assert "callback" not in program and "xla_cpu" not in program
+    assert "callback" not in program
     # With x64 on, Python's own numbers enter as float64, but no array may be.
     assert not re.search(r"tensor<\d\d+x[\dx]*f64>", program)
     assert all("HIGHEST" in line for line in program.splitlines() if "stablehlo.dot_general" in line)

@@ -178,7 +178,7 @@ def test_bound_is_infinite_if_the_unprojected_step_does_not_exist():
 def test_self_tuning_needs_no_scale(regularizer, domain, width):
     rounds, learner = 2000, online.ftrl(None, regularizer, domain)
     # Following the leader loses every round of the first sequence. The second starts with a lull.
-    alternating = np.tile(np.eye(SIZE)[:2] + [0, 0, 1, 1], (rounds // 2, 1))
+    alternating = np.tile(np.float64([[1, 0, 1, 1], [0, 1, 1, 1]]), (rounds // 2, 1))
     alternating[0, 0] = 0.5
     lull = (
         np.random.default_rng(0).uniform(size=(rounds, SIZE))
