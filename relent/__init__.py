@@ -1,5 +1,6 @@
 """Reweight samples as little as possible, so that expectations meet targets."""
 
+from relent import bregman, gaussian, online, search
 from relent.duality import dual_value, log_partition, rate_function
 from relent.errors import SolveError
 from relent.generators import KL, Alpha, Bounded, ChiSquared, Generator, Hellinger, Logit, ReverseKL
@@ -23,11 +24,15 @@ __all__ = [
     "Solution",
     "SolveError",
     "Status",
+    "bregman",
     "dual_value",
+    "gaussian",
     "log_partition",
     "maximize",
+    "online",
     "rate_function",
     "report",
+    "search",
     "solve",
     "temper",
     "tilt",

@@ -43,7 +43,10 @@ def pose(
     # A generator's own parameters may be integers that must stay so.
     generator = jax.tree.map(lambda x: _if_float(x, dtype), request.divergence or KL())
     request = jax.tree.map(lambda x: as_float(x, dtype), request._replace(divergence=None))
-    values, goal, (origin, constraint_origin) = request.values, request.goal, request.origins
+    # XLA would otherwise spend seconds folding sums over data that the caller's `jit` closed over.
+    data = (request.values, request.weights, request.log_weights, request.constraints)
+    values, weights, log_weights, constraints = jax.tree.map(jax.lax.optimization_barrier, data)
+    goal, (origin, constraint_origin) = request.goal, request.origins
 
     rewards = values if grouped or values.ndim == 1 else values[:, 0]
     keep = None
@@ -51,14 +54,12 @@ def pose(
         keep = rewards != -jnp.inf
     elif isinstance(goal, Tilt) and values.ndim == 1:
         keep = (rewards != -jnp.inf) | ~(goal.multiplier > 0)
-    measure = base_measure(
-        rewards, *_per_sample((request.weights, request.log_weights), rewards), keep, Axis(axis_name)
-    )
+    measure = base_measure(rewards, *_per_sample((weights, log_weights), rewards), keep, Axis(axis_name))
 
     if isinstance(goal, Target):
         goal = _per_column(goal, values.shape[1:])
     if isinstance(goal, Radius) and goal.target is not None:
-        constraints = request.constraints.reshape(len(values), -1)
+        constraints = constraints.reshape(len(values), -1)
         goal = goal._replace(target=_per_column(goal.target, constraints.shape[1:]))
         values = jnp.concatenate([values[:, None], constraints], axis=1)
         if origin is not None or constraint_origin is not None:

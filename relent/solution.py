@@ -79,6 +79,9 @@ class Solution(NamedTuple):
         return "\n".join(lines)
 
 
+jax.export.register_namedtuple_serialization(Solution, serialized_name="relent.Solution")
+
+
 def assemble(
     problem: Problem, point: Point, outcome: Outcome, origin: Array | None, to_base: bool
 ) -> Solution:

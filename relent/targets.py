@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from relent._inputs import as_array, is_labelled
 from relent._pytree import pytree
 
@@ -26,5 +28,14 @@ class Between:
     softness: Any
 
     def __init__(self, lower: Any = -math.inf, upper: Any = math.inf, softness: Any = 0.0) -> None:
-        for name, given in (("lower", lower), ("upper", upper), ("softness", softness)):
-            vars(self)[name] = given if is_labelled(given) else as_array(given, f"the target's {name}")
+        given = {"lower": lower, "upper": upper, "softness": softness}
+        parts = {
+            name: x if is_labelled(x) else as_array(x, f"the target's {name}") for name, x in given.items()
+        }
+        # Plain numbers take the arrays' shape, so that a batch of targets can be passed through `vmap`.
+        shape = max(
+            (x.shape for x in parts.values() if hasattr(x, "shape") and not is_labelled(x)), default=()
+        )
+        vars(self).update(
+            {name: np.full(shape, x) if shape and type(x) is float else x for name, x in parts.items()}
+        )

@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -155,26 +155,68 @@ def toward_target(here: Expansion, low: Array, high: Array, reach: Array) -> Ste
     return Step(mean, move, jnp.abs(mean) / here.spread, error / here.spread)
 
 
-def toward_radius(
-    here: Expansion, groups: Groups, length: Array, excess: Array, room: Array, reach: Array, size: Array
+class Growth(NamedTuple):
+    """A quantity that starts like `curvature·λ²/2` and saturates, near one multiplier.
+
+    Attributes:
+        value: The quantity.
+        curvature: Its derivative over `λ`.
+        bend: The logarithmic derivative of `curvature`.
+        after: Its gain, its derivative and a bound on the gain's error, after a move.
+    """
+
+    value: Array
+    curvature: Array
+    bend: Array
+    after: Callable[[Array], tuple[Array, Array, Array]]
+
+
+def divergence_growth(here: Expansion, groups: Groups, length: Array, value: Array, reach: Array) -> Growth:
+    """The divergence, `λψ'(λ) − ψ(λ)`, averaged over groups."""
+
+    def moved(move: Array) -> tuple[Array, Array, Array]:
+        gain, _, _, variance = after(here, groups.each(length), groups.each(move))
+        error = groups.mean(here.remainder(groups.each(move), reach)) * (length + 2 * jnp.abs(move))
+        return groups.mean(gain), (length + move) * groups.mean(variance), error
+
+    variance = groups.mean(here.variance)
+    return Growth(value, variance, groups.mean(here.skew) / variance, moved)
+
+
+def size_growth(here: Expansion, doubled: Expansion, length: Array, value: Array, reach: Array) -> Growth:
+    """`log Σ μ ξ² = ψ(2λ) − 2ψ(λ)`, from expansions at `λ` and at `2λ`."""
+
+    def moved(move: Array) -> tuple[Array, Array, Array]:
+        (_, mean, growth, _), (_, far_mean, far_growth, _) = (
+            after(here, length, move),
+            after(doubled, length, 2 * move),
+        )
+        error = 2 * jnp.abs(move) * (here.remainder(move, reach) + doubled.remainder(2 * move, reach))
+        return far_growth - 2 * growth, 2 * (far_mean - mean), error
+
+    apart = doubled.powers[0] - here.powers[0]
+    curvature = jnp.where(length * apart > 1e-4, 2 * apart / length, here.variance + doubled.variance)
+    return Growth(value, curvature, jnp.where(length == 0, 3 * here.skew / curvature, 0), moved)
+
+
+def toward_level(
+    here: Expansion, groups: Groups, growth: Growth, length: Array, goal: Array, limit: Array, size: Array
 ) -> Step:
-    """The step that lowers the divergence by `excess`. The greedy weights exceed the radius by `room`."""
-    variance, lengths = groups.mean(here.variance), groups.each(length)
-    # Newton's method in λ², on the logarithm of the divergence that is left before the limit.
-    left = room - excess
-    needed = 2 * left * jnp.log1p(-excess / room) / variance
+    """The step that brings `growth` to `goal`. It tends to `limit` at the greedy weights."""
+    excess, left = growth.value - goal, limit - growth.value
+    # Newton's method in λ², on the logarithm of what is left before the limit.
+    needed = 2 * left * jnp.log1p(-excess / (limit - goal)) / growth.curvature
     move = needed / (jnp.sqrt(length**2 + needed) + length)
-    bend = groups.mean(here.skew) / variance * (length / 2 + move / 3) / (length + move / 2)
-    bend += variance * (length + move / 2) / left / 2
+    bend = growth.bend * (length / 2 + move / 3) / (length + move / 2)
+    bend += growth.curvature * (length + move / 2) / left / 2
     needed /= jnp.clip(1 + move * bend, 0.5, 2)
     move = rough = needed / (jnp.sqrt(length**2 + needed) + length)
     for _ in range(2):
-        gain, _, _, slope = after(here, lengths, groups.each(move))
-        move -= (excess + groups.mean(gain)) / ((length + move) * groups.mean(slope))
+        gain, slope, _ = growth.after(move)
+        move -= (excess + gain) / slope
     move = jnp.where(groups.all(_is_local(here, groups.each(move), groups.each(rough))), move, rough)
-    truncation = groups.mean(here.remainder(groups.each(move), reach)) * (length + 2 * jnp.abs(move))
-    error = jnp.abs(excess + groups.mean(after(here, lengths, groups.each(move))[0])) + truncation
-    return Step(excess, move, jnp.abs(excess) / size, error / size)
+    gain, _, truncation = growth.after(move)
+    return Step(excess, move, jnp.abs(excess) / size, (jnp.abs(excess + gain) + truncation) / size)
 
 
 def _is_local(here: Expansion, polished: Array, rough: Array) -> Array:

@@ -5,14 +5,13 @@ polynomial, and when its remainder is within the tolerance no further pass is ne
 """
 
 import functools
-import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from relent._linalg import epsilon, finite_or_zero, huge, tiny
+from relent._linalg import epsilon, finite_or_zero, huge
 from relent._platform import (
     EVEN_SPLIT,
     FOLD,
@@ -28,15 +27,18 @@ from relent.dual.expansion import (
     Groups,
     Step,
     after,
+    divergence_growth,
     expand,
     expand_base,
     exponent,
-    toward_radius,
+    size_growth,
+    toward_level,
     toward_target,
 )
+from relent.dual.frame import Frame, radius_frame, target_frame
 from relent.dual.measure import Axis
 from relent.dual.moments import Rows
-from relent.dual.problem import Options, Outcome, Point, Problem, Radius, Target, verdict
+from relent.dual.problem import Options, Outcome, Point, Problem, Radius, Size, Target, verdict
 from relent.status import Status, is_ok
 
 # Longer rows start from the answer on every STRIDE-th sample. A prime, to miss periods in the data.
@@ -63,32 +65,32 @@ class _Fit(NamedTuple):
     unit: Array
 
 
-class _Frame(NamedTuple):
-    """What is known before the search. The first five fields are per group.
+class _Position(NamedTuple):
+    """Where an expansion was taken, with `length = λ / scale`, and what makes an error there relative."""
 
-    `depth` is `−log μ` of the best samples, which bounds `λ·(high − mean)`.
-    """
-
-    low: Array
-    high: Array
-    log_base_mass: Array
     centre: Array
-    depth: Array
-    greedy_divergence: Array
-    edge: Array
+    scale: Array
+    length: Array
+    divergence: Array
+    size: Array
 
 
 class _Kind(NamedTuple):
+    """An effective size is a radius too, in the Rényi divergence `log Σ μ ξ²`."""
+
     axis: Axis
     groups: Groups
     by_radius: bool
+    by_size: bool
 
 
 def solve_exponential(problem: Problem, options: Options) -> tuple[Point, Outcome]:
-    """Solve a KL problem with `(n,)` or `(groups, n)` values, for an equality or a radius."""
+    """Solve a KL problem with `(n,)` or `(groups, n)` values, for an equality, a radius or a size."""
     values, measure, goal = problem.values, problem.measure, problem.goal
-    assert isinstance(goal, Radius | Target)
-    kind = _Kind(Axis(measure.name), Groups(values.ndim > 1), isinstance(goal, Radius))
+    assert isinstance(goal, Radius | Size | Target)
+    kind = _Kind(
+        Axis(measure.name), Groups(values.ndim > 1), not isinstance(goal, Target), isinstance(goal, Size)
+    )
     weighted = measure.kind != "uniform"
     filled, logs = values, []
     if weighted:
@@ -96,7 +98,8 @@ def solve_exponential(problem: Problem, options: Options) -> tuple[Point, Outcom
         present = measure.max(jnp.where(measure.support, values, -jnp.inf))
         filled, logs = jnp.where(measure.support, values, present), [measure.log_weights]
     start = None if options.start is None else finite_or_zero(options.start)
-    amount = jnp.where(measure.valid, goal[0], jnp.nan) if weighted else goal[0]
+    amount = -jnp.log(goal[0]) if kind.by_size else goal[0]
+    amount = jnp.where(measure.valid, amount, jnp.nan) if weighted else amount
     limits = jnp.asarray(options.tolerance, values.dtype), jnp.asarray(options.max_steps)
     fit, frame, steps = batches_itself(functools.partial(_search, kind))(filled, logs, amount, start, *limits)
 
@@ -107,9 +110,8 @@ def solve_exponential(problem: Problem, options: Options) -> tuple[Point, Outcom
 
     def weigh(values: Array) -> Array:
         mass = jnp.exp(exponent(values, fit.multiplier, fit.top[..., None]))
-        return (jnp.where(values == -jnp.inf, 0, mass) if kind.by_radius else mass) * fit.inverse_mass[
-            ..., None
-        ]
+        mass = jnp.where(values == -jnp.inf, 0, mass) if kind.by_radius else mass
+        return mass * fit.inverse_mass[..., None]
 
     if weighted:
         weights = jnp.where(measure.support, jnp.exp((raw + measure.log_weights) - log_mass), 0)
@@ -137,14 +139,14 @@ def _search(
     start: Array | None,
     tolerance: Array,
     max_steps: Array,
-) -> tuple[_Fit, _Frame, Array]:
+) -> tuple[_Fit, Frame, Array]:
     """Solve for `(..., n)` or `(..., groups, n)` values and `(...)` numbers."""
 
-    def prepare(arrays: list[Array], fold: bool) -> tuple[Rows, _Frame]:
+    def prepare(arrays: list[Array], fold: bool) -> tuple[Rows, Frame]:
         rows = Rows(arrays, kind.axis, fold)
-        return rows, _radius_frame(rows, kind.groups, goal) if kind.by_radius else _target_frame(rows, goal)
+        return rows, radius_frame(rows, kind.groups, goal) if kind.by_radius else target_frame(rows, goal)
 
-    def whole(fold: bool) -> tuple[_Fit, _Frame, Array]:
+    def whole(fold: bool) -> tuple[_Fit, Frame, Array]:
         rows, frame = prepare([values, *logs], fold)
         if start is not None:
             return _iterate(kind, rows, frame, goal, start, frame.centre, tolerance, max_steps)
@@ -167,62 +169,24 @@ def _search(
     return tuned_for_cpu(lambda: whole(True), lambda: whole(False), values)
 
 
-def _target_frame(rows: Rows, target: Array) -> _Frame:
-    high, low = rows.max(lambda values, *_: values), rows.min(lambda values, *_: values)
-    count = rows.length * (1 if rows.axis.name is None else jax.lax.axis_size(rows.axis.name))
-    log_count = jnp.full_like(high, 0 if len(rows.arrays) > 1 else math.log(count))
-    # A constant column meets a target that differs from it only by rounding.
-    met = (low == high) & (jnp.abs(target - high) <= 4 * epsilon(high) * jnp.abs(high))
-    edge = jnp.where(met, 0, (target >= high).astype(high.dtype) - (target <= low).astype(high.dtype))
-    return _Frame(low, high, log_count, jnp.clip(target, low, high), *[jnp.zeros_like(high)] * 2, edge)
-
-
-def _radius_frame(rows: Rows, groups: Groups, radius: Array) -> _Frame:
-    high = rows.max(lambda values, *_: values)
-    low = rows.min(lambda values, *_: jnp.where(values == -jnp.inf, jnp.inf, values))
-    span = jnp.clip(high - low, tiny(high), huge(high))
-    weighted = len(rows.arrays) > 1
-    shift = jnp.zeros_like(high)
-    if weighted:
-        shift = rows.max(lambda values, logs, high: jnp.where(values == high, logs, -jnp.inf), high)
-
-    def terms(values: Array, *rest: Array) -> list[Array]:
-        *logs, high, scale, shift = rest
-        mass = jnp.exp(logs[0]) if weighted else (values != -jnp.inf).astype(values.dtype)
-        best = jnp.where(values == high, jnp.exp(logs[0] - shift) if weighted else mass, 0)
-        return [mass, best, jnp.where(mass > 0, mass * ((values - high) * scale), 0)]
-
-    mass, best, gap = rows.sums(terms, high, 1 / span, shift)
-    log_mass = jnp.log(mass)
-    depth = jnp.where(low == high, 0, jnp.log(mass / best) - shift)
-    limit = groups.mean(depth)
-    edge = (radius > 0) & (radius >= limit * (1 - 4 * epsilon(high)))
-    return _Frame(low, high, log_mass, high + gap / mass * span, depth, limit, edge.astype(high.dtype))
-
-
-def _step(
-    kind: _Kind, here: Expansion, frame: _Frame, goal: Array, place: tuple[Array, ...], size: Array
-) -> Step:
-    """The step from `place = (centre, scale, length, divergence)`."""
-    centre, scale, length, divergence = place
-    low, high = ((x - centre) * kind.groups.each(scale) for x in (frame.low, frame.high))
+def _step(kind: _Kind, here: Expansion, doubled: Expansion, frame: Frame, goal: Array, at: _Position) -> Step:
+    low, high = ((x - at.centre) * kind.groups.each(at.scale) for x in (frame.low, frame.high))
     reach = jnp.maximum(high, -low)
-    if kind.by_radius:
-        return toward_radius(
-            here, kind.groups, length, divergence - goal, frame.greedy_divergence - goal, reach, size
-        )
-    return toward_target(here, low, high, reach)
+    if not kind.by_radius:
+        return toward_target(here, low, high, reach)
+    if kind.by_size:
+        value = jnp.where(at.length == 0, 0, doubled.log_mass - 2 * here.log_mass + frame.log_base_mass)
+        growth = size_growth(here, doubled, at.length, value, reach)
+    else:
+        growth = divergence_growth(here, kind.groups, at.length, at.divergence, reach)
+    return toward_level(here, kind.groups, growth, at.length, goal, frame.greedy_divergence, at.size)
 
 
-def _widest(groups: Groups, frame: _Frame) -> Array:
-    return jnp.clip(groups.max(frame.high - frame.low), tiny(frame.high), huge(frame.high))
-
-
-def _guess(kind: _Kind, rows: Rows, frame: _Frame, goal: Array) -> tuple[Array, Array, Array]:
+def _guess(kind: _Kind, rows: Rows, frame: Frame, goal: Array) -> tuple[Array, Array, Array]:
     """A multiplier, with its mean and divergence, from the base moments, which need no `exp`."""
-    scale, zero, each = 1 / _widest(kind.groups, frame), jnp.zeros_like(goal), kind.groups.each
+    scale, zero, each = 1 / frame.widest(kind.groups), jnp.zeros_like(goal), kind.groups.each
     here = expand_base(rows, frame.centre, each(scale), frame.log_base_mass, removes=kind.by_radius)
-    move = _step(kind, here, frame, goal, (frame.centre, scale, zero, zero), goal).move
+    move = _step(kind, here, here, frame, goal, _Position(frame.centre, scale, zero, zero, goal)).move
     shift = each(move) * here.variance
     centre = jnp.clip(frame.centre + shift / each(scale), frame.low, frame.high)
     return move * scale, centre, move * kind.groups.mean(shift) / 2
@@ -231,15 +195,15 @@ def _guess(kind: _Kind, rows: Rows, frame: _Frame, goal: Array) -> tuple[Array, 
 def _iterate(
     kind: _Kind,
     rows: Rows,
-    frame: _Frame,
+    frame: Frame,
     goal: Array,
     start: Array,
     centre: Array,
     tolerance: Array,
     max_steps: Array,
-) -> tuple[_Fit, _Frame, Array]:
+) -> tuple[_Fit, Frame, Array]:
     groups, low, high, edge = kind.groups, frame.low, frame.high, frame.edge
-    widest = _widest(groups, frame)
+    widest = frame.widest(groups)
     constant = groups.all(low == high)
     settled = (edge != 0) | constant | (goal == 0 if kind.by_radius else False)
     valid = groups.all(jnp.isfinite(low) & jnp.isfinite(high)) & (
@@ -261,9 +225,13 @@ def _iterate(
         divergence = groups.each(length) * (here.powers[0] - drop) - (here.log_mass - frame.log_base_mass)
         divergence = jnp.where((multiplier == 0) | constant, 0, groups.mean(divergence))
         rounding = 4 * epsilon(high) * groups.mean(1 + jnp.abs(groups.each(length) * drop))
+        rounding += 4 * epsilon(high) * frame.log_base_mass if kind.by_size else 0
         size = goal + jnp.where(multiplier == 0, 0, rounding / tolerance)
-        step = _step(kind, here, frame, goal, (centre, scale, length, divergence), size)
+        doubled = expand(rows, 2 * multiplier, top, centre, scale, removes=True) if kind.by_size else here
+        step = _step(kind, here, doubled, frame, goal, _Position(centre, scale, length, divergence, size))
         moves = ~settled & (step.error_after <= jnp.maximum(step.error, tolerance))
+        # A multiplier that underflows is not the one that the polynomial was solved for.
+        moves &= (multiplier + step.move * scale != multiplier) | (jnp.abs(step.move) <= tolerance)
         taken = jnp.where(moves, step.move, 0)
         residual = jnp.where(settled, 0, jnp.where(moves, step.error_after, step.error))
         gain, mean, log_growth, _ = after(here, groups.each(length), groups.each(taken))

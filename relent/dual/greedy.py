@@ -17,12 +17,6 @@ def greedy(generator: Divergence, measure: Measure, values: Array) -> tuple[Weig
     """
     lower, upper = generator.limits
     threshold = measure.max(jnp.where(measure.support, values, -jnp.inf))
-    if generator.is_kl:
-        logits = jnp.where(values == threshold, measure.log_weights, -jnp.inf)
-        top = measure.max(logits)
-        log_mass = top + jnp.log(measure.sum(jnp.exp(logits - top)))
-        score, weights = jnp.where(values == threshold, -log_mass, -jnp.inf), jnp.exp(logits - log_mass)
-        return Weighing(score, jnp.exp(score), weights, weights, log_mass, jnp.array(True)), threshold
     if generator.is_bounded:
         threshold = _threshold(generator, measure, values, threshold)
     tied = values == threshold

@@ -1,4 +1,4 @@
-"""Passes over the samples for the KL solver, arranged for the hardware."""
+"""Several sums in one pass over the samples, arranged for the hardware."""
 
 import functools
 import math
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from relent._platform import CACHE_BLOCK, EVEN_SPLIT, FOLD, LONG_ROW, SHORT_ROW
+from relent._platform import CACHE_BLOCK, EVEN_SPLIT, FOLD, LONG_ROW, SHORT_ROW, tuned_for_cpu
 from relent.dual.measure import Axis
 
 Terms = Callable[..., Sequence[Array]]
@@ -20,14 +20,18 @@ class Rows:
 
     XLA runs one reduction per kernel, and would store the exponentials between them. With `fold`, all
     the terms are first summed over `FOLD` samples by one variadic reduction, which keeps them in
-    registers. That reshapes the sample axis, so it is for data on one device.
+    registers. That reshapes the sample axis, so it is for data on one device. Arrays that are `stored`
+    anyway may also be transposed or cut into blocks, which would force others into memory.
     """
 
-    def __init__(self, arrays: Sequence[Array], axis: Axis, fold: bool) -> None:
+    def __init__(self, arrays: Sequence[Array], axis: Axis, fold: bool, stored: bool = True) -> None:
         self.arrays, self.axis, self.fold = arrays, axis, fold
         self.shape, self.length = arrays[0].shape[:-1], arrays[0].shape[-1]
-        self.transposed = fold and self.length <= SHORT_ROW and math.prod(self.shape) >= 4 * FOLD
-        self.stored = [x.reshape(-1, self.length).T for x in arrays] if self.transposed else arrays
+        self.transposed = fold and stored and self.length <= SHORT_ROW and math.prod(self.shape) >= 4 * FOLD
+        # Terms that come ready-made are long to compute, and LLVM unrolls fewer of them.
+        self.width = FOLD if stored else FOLD // 2
+        self.blocks = self.length // CACHE_BLOCK if stored and self.length >= 4 * CACHE_BLOCK else 1
+        self.arranged = [x.reshape(-1, self.length).T for x in arrays] if self.transposed else arrays
 
     def max(self, term: Callable[..., Array], *scalars: Array) -> Array:
         """The largest `term(*arrays, *scalars)` in each row."""
@@ -44,12 +48,12 @@ class Rows:
                 self.axis.across(x.sum(-1)) for x in terms(*self.arrays, *(x[..., None] for x in scalars))
             ]
         folded = functools.partial(self._folded, terms, [jnp.broadcast_to(x, self.shape) for x in scalars])
-        blocks = self.length // CACHE_BLOCK if self.length >= 4 * CACHE_BLOCK else 1
-        multiple = FOLD * (EVEN_SPLIT if self.length >= LONG_ROW // 8 else 1)
+        blocks = self.blocks
+        multiple = self.width * (EVEN_SPLIT if self.length >= LONG_ROW // 8 else 1)
         size = self.length // (blocks * multiple) * multiple
-        parts = [folded(0, size, FOLD)] if blocks == 1 and size else []
+        parts = [folded(0, size, self.width)] if blocks == 1 and size else []
         if blocks > 1:
-            each = jax.lax.map(lambda block: folded(block * size, size, FOLD), jnp.arange(blocks))
+            each = jax.lax.map(lambda block: folded(block * size, size, self.width), jnp.arange(blocks))
             parts.append([x.sum(0) for x in each])
         if rest := self.length - blocks * size:
             parts.append(folded(blocks * size, rest, rest))
@@ -66,10 +70,21 @@ class Rows:
             return part.reshape(*x.shape[:along], fold, size // fold, *x.shape[along + 1 :])
 
         per_row = (x.reshape(1, 1, -1) if self.transposed else x[..., None, None] for x in scalars)
-        partial = _sum_together(terms(*map(cut, self.stored), *per_row), along)
+        partial = _sum_together(terms(*map(cut, self.arranged), *per_row), along)
         if size // fold <= SHORT_ROW // FOLD:
             return _sum_together(partial, along)
         return [x.sum(along) for x in partial]
+
+
+def sum_each(axis: Axis, *terms: Array) -> list[Array]:
+    """`axis.sum` of each of `terms`, in one pass that stores none of them."""
+
+    def sums(fold: bool) -> list[Array]:
+        return [x[..., None] for x in Rows(terms, axis, fold, stored=False).sums(lambda *terms: terms)]
+
+    if terms[0].shape[-1] <= 2 * SHORT_ROW:
+        return sums(False)
+    return tuned_for_cpu(lambda: sums(axis.name is None), lambda: sums(False), terms[0])
 
 
 def _sum_together(terms: Sequence[Array], dimension: int) -> list[Array]:

@@ -30,11 +30,9 @@ def _solve(problem: Problem, options: Options) -> tuple[Point, Outcome]:
         return (solve_constrained if isinstance(goal, Radius) else solve_columns)(problem, options)
     if isinstance(goal, Target) and (goal.upper is not None or goal.softness is not None):
         return _as_one_column(problem, options)
-    if problem.generator.is_kl and isinstance(goal, Target | Radius):
-        return solve_exponential(problem, options)
-    if problem.generator.is_kl and isinstance(goal, Tilt):
-        return tilt_exponential(problem)
-    return solve_ray(problem, options)
+    if not problem.generator.is_kl:
+        return solve_ray(problem, options)
+    return tilt_exponential(problem) if isinstance(goal, Tilt) else solve_exponential(problem, options)
 
 
 def _as_one_column(problem: Problem, options: Options) -> tuple[Point, Outcome]:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from relent._linalg import divide, epsilon, huge, tiny
+from relent._linalg import divide, epsilon, huge
 from relent._root import Probe, default_tolerance, find_root
 from relent.dual.measure import Measure
+from relent.dual.moments import sum_each
 from relent.dual.problem import Point, Problem
 from relent.generators import Divergence
 from relent.status import is_ok
@@ -34,6 +35,14 @@ class Weighing(NamedTuple):
     converged: Array
 
 
+class Level(NamedTuple):
+    """The `score` that the raw score `reference` gets, and a last `move` that is too small to add to it."""
+
+    reference: Array
+    score: Array
+    move: Array
+
+
 def weigh(generator: Divergence, measure: Measure, score: Array) -> Weighing:
     """The weights of `score` as it is. They are infinite past a pole."""
     density = generator.density(score)
@@ -49,8 +58,7 @@ def weigh(generator: Divergence, measure: Measure, score: Array) -> Weighing:
 def normalize(generator: Divergence, measure: Measure, raw: Array, shift: Array | float = 0.0) -> Weighing:
     """Shift `raw` scores so that the weights sum to 1 in each group.
 
-    KL has a closed form. Otherwise the search starts from `shift`. If `f*` has a pole, the unknown is
-    the score of the best sample, and the others are reached from it by differences, which do not cancel.
+    KL has a closed form. Otherwise `find_level` searches, starting from `shift`.
     """
     if generator.is_kl:
         logits = jnp.where(measure.support, raw, -jnp.inf)
@@ -64,14 +72,25 @@ def normalize(generator: Divergence, measure: Measure, raw: Array, shift: Array 
             score, jnp.exp(score), weights, weights, top + log_mass, jnp.all(jnp.isfinite(log_mass))
         )
 
+    weighing = weigh_at(generator, measure, raw, find_level(generator, measure, raw, shift))
+    return weighing._replace(converged=has_unit_mass(measure.sum(weighing.weights)))
+
+
+def find_level(generator: Divergence, measure: Measure, raw: Array, shift: Array | float) -> Level:
+    """The level at which the weights of `raw` scores sum to 1.
+
+    If `f*` has a pole, the unknown is the score of the best sample, and the others are reached from it
+    by differences, which do not cancel.
+    """
     top = measure.max(jnp.where(measure.support, raw, -jnp.inf))
-    reference = jnp.where(has_pole(generator, measure), top, 0)
-    gap, smooth, base_mass = raw - reference, generator.unclipped, measure.sum(measure.weights)
+    pole = has_pole(generator, measure)
+    reference = jnp.where(pole, top, 0)
+    smooth, base_mass = generator.unclipped, measure.sum(measure.weights)
     even = smooth.score(1 / base_mass)
 
-    def probe(level: Array, memo: None) -> Probe:
-        trial = weigh(generator, measure, level + gap)
-        mass, slope = measure.sum(trial.weights), measure.sum(trial.stiffness)
+    def probe(level: Array, _: Level) -> Probe:
+        trial = weigh(generator, measure, level + (raw - reference))
+        mass, slope = sum_each(measure, trial.weights, trial.stiffness)
         # Newton's method on f'(mean density), which is linear in the level if the scores are all equal.
         typical = mass / base_mass
         move = (even - smooth.score(typical)) * smooth.compliance(typical) * base_mass / slope
@@ -79,18 +98,26 @@ def normalize(generator: Divergence, measure: Measure, raw: Array, shift: Array 
         move = jnp.where(jnp.isfinite(move) & (jnp.abs(mass - 1) > 0.01), move, newton)
         unresolved = jnp.abs(newton) <= 2 * epsilon(raw) * jnp.abs(level)
         done = (jnp.abs(mass - 1) <= default_tolerance(raw) / 4) | unresolved
-        return Probe(mass - 1, level + move, done, memo)
+        return Probe(mass - 1, level + move, done, Level(reference, level, divide(1 - mass, slope)))
 
     start = reference - shift
     # From where the best sample has no weight, or an infinite one, there is no slope to follow.
     best = smooth.density(start + (top - reference))
-    lost = ~(best > 0) | ((best == jnp.inf) & (not generator.is_bounded or has_pole(generator, measure)))
+    lost = ~(best > 0) | ((best == jnp.inf) & (not generator.is_bounded or pole))
     start = jnp.where(lost, even - (top - reference), start)
-    level = find_root(probe, start, None, wanted=jnp.isfinite(top)).point
-    # A level that underflows lands on the pole. The best samples then take the missing mass below.
-    level = jnp.where(level == 0, -tiny(raw), level)
-    near = weigh(generator, measure, level + gap)._replace(shift=reference - level)
-    return nudge(generator, measure, near, divide(1 - measure.sum(near.weights), measure.sum(near.stiffness)))
+    first = Level(reference, start, jnp.zeros_like(start))
+    # If the level underflows on its way to a pole, the best samples take the missing mass by the move.
+    return find_root(probe, start, first, upper=jnp.where(pole, 0, jnp.inf), wanted=jnp.isfinite(top)).memo
+
+
+def weigh_at(generator: Divergence, measure: Measure, raw: Array, level: Level) -> Weighing:
+    """The weights of `raw` scores at `level`, without checking their sum."""
+    near = weigh(generator, measure, level.score + (raw - level.reference))
+    return nudge(generator, measure, near, level.move)._replace(shift=level.reference - level.score)
+
+
+def has_unit_mass(mass: Array) -> Array:
+    return jnp.all(jnp.abs(mass - 1) <= 4 * default_tolerance(mass))
 
 
 def has_pole(generator: Divergence, measure: Measure) -> Array:
@@ -103,13 +130,17 @@ def nudge(generator: Divergence, measure: Measure, near: Weighing, move: Array) 
     """Apply a tiny `move` of the scores to the densities, where it is not lost in the scores' rounding."""
     density = jnp.clip(near.density + generator.curvature(near.density) * move, *generator.limits)
     weights = jnp.where(measure.support, measure.weights * density, 0)
-    converged = jnp.all(jnp.abs(measure.sum(weights) - 1) <= 4 * default_tolerance(weights))
     stiffness = measure.weights * generator.curvature(density)
-    return Weighing(near.score, density, weights, stiffness, near.shift, converged)
+    return near._replace(density=density, weights=weights, stiffness=stiffness)
 
 
 def divergence_of(generator: Divergence, measure: Measure, weighing: Weighing) -> Array:
-    """`Σ μ f(ξ)`, averaged over groups, summed from non-negative terms."""
+    """`Σ μ f(ξ)`, averaged over groups."""
+    return jnp.maximum(measure.total(costs(generator, measure, weighing)), 0)
+
+
+def costs(generator: Divergence, measure: Measure, weighing: Weighing) -> Array:
+    """Each sample's `μ f(ξ)`. None is negative, so their sum does not cancel."""
     if generator.is_kl:
         y, weights = weighing.score, weighing.weights
         # f(e^y) = y·e^y − e^y + 1 cancels near y = 0, where its series is Σ (j − 1)·y^j / j!.
@@ -118,7 +149,7 @@ def divergence_of(generator: Divergence, measure: Measure, weighing: Weighing) -
         terms = jnp.where(jnp.abs(y) < 0.1, measure.weights * y * y * series, direct)
     else:
         terms = generator.unclipped.cost(measure.weights, weighing.density)
-    return jnp.maximum(measure.total(jnp.where(measure.support, terms, 0)), 0)
+    return jnp.where(measure.support, terms, 0)
 
 
 def point_of(

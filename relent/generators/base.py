@@ -102,7 +102,9 @@ class Divergence(abc.ABC):
         density = _density_at(self, slope)
         finite = jnp.isfinite(density)
         density = jnp.where(finite, density, 1)
-        return jnp.where(finite, slope * density - self.value(density), density * jnp.inf)
+        return jnp.where(
+            finite, slope * density - self.value(density), jnp.where(jnp.isnan(slope), jnp.nan, jnp.inf)
+        )
 
 
 @jax.custom_jvp

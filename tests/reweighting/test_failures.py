@@ -56,7 +56,7 @@ MISTAKES = {
     r"values must have shape \(n,\) or \(n, k\), not \(2, 2, 2\)": lambda: relent.solve(np.ones((2, 2, 2)), 1),
     r"values must have shape.*no data": lambda: relent.solve([], 1),
     r"target must have shape \(3,\)": lambda: relent.solve(FRAME, 1),
-    r"the target's upper must have shape \(3,\)": lambda: relent.solve(FRAME, Between(0, [1, 2])),
+    r"the target's upper must have shape \(3,\)": lambda: relent.solve(FRAME, Between([0, 0, 0], [1, 2])),
     r"multiplier must have shape \(\)": lambda: relent.tilt(VALUES, ONES),
     r"rewards must have shape.*grouped=True": lambda: relent.maximize(FRAME, 1),
     r"radius must be one number": lambda: relent.maximize(VALUES, ONES),

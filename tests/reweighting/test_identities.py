@@ -64,7 +64,7 @@ def test_rate_function_is_the_divergence_and_the_dual(solution):
 def test_slope_of_rate_function_is_the_multiplier(solution):
     assert jax.grad(rate)(TARGET) == pytest.approx(float(solution.multiplier), rel=1e-11)
     variance = solution.weights @ (VALUES - TARGET) ** 2
-    assert jax.hessian(rate)(TARGET) == pytest.approx(1 / variance, rel=1e-10)
+    assert jax.hessian(rate)(TARGET) == pytest.approx(float(1 / variance), rel=1e-10)
 
 
 def test_density_is_the_rate_less_its_bregman_divergence(solution):

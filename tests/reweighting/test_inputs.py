@@ -49,6 +49,11 @@ def test_every_form_of_a_column_gives_the_same_weights():
     assert relent.solve(pd.Series(flags, name="owner"), {"owner": 0.7}).mean == pytest.approx(0.7)
 
 
+def test_a_batch_of_ranges_passes_through_vmap():
+    solution = jax.vmap(relent.solve, (None, 0))(TABLE[:, 0], Between(np.array([30.0, 50.0])))
+    np.testing.assert_allclose(solution.mean, [TABLE[:, 0].mean(), 50])
+
+
 def test_traced_entries_of_a_named_target(expected):
     slope = jax.grad(lambda age: relent.rate_function(FRAME, TARGET | {"age": age}))(42.0)
     assert slope == pytest.approx(float(expected.multiplier[0]))
