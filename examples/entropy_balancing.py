@@ -47,9 +47,7 @@ effects, ok = resampled_effect(jax.random.split(jax.random.key(0), RESAMPLES))
 low, high = np.quantile(effects[ok], [0.025, 0.975])
 benchmark = treated.re78.mean() - experiment[experiment.treat == 0].re78.mean()
 print(f"\nUnadjusted difference in 1978 earnings: {treated.re78.mean() - survey.re78.mean():,.0f} dollars")
-print(
-    f"After balancing: {effect:,.0f}, 95% interval {low:,.0f} to {high:,.0f} ({ok.sum()} of {RESAMPLES} resamples)"
-)
+print(f"After balancing: {effect:,.0f}, 95% interval {low:,.0f} to {high:,.0f} from {ok.sum()} resamples")
 print(f"The randomized experiment: {benchmark:,.0f}")
 
 report.plot().figure.savefig("entropy_balancing.png", dpi=120)

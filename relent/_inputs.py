@@ -32,7 +32,7 @@ def as_array(data: Any, argument: str) -> Any:
         return jnp.stack([as_float(as_array(item, argument)) for item in data])
     try:
         if isinstance(data, np.ma.MaskedArray):
-            data = data.astype(float).filled(np.nan)
+            data = np.ma.filled(data.astype(float), np.nan)
         array = np.asarray(data)
         if array.dtype.kind == "O" and hasattr(data, "isna"):
             array = np.where(data.isna(), np.nan, array)
@@ -106,7 +106,7 @@ def quote(names: Sequence[Any], most: int = 12) -> str:
 
 
 def _is_table(data: Any) -> bool:
-    return _is_table_type(type(data))
+    return _is_table_type(type(data))  # type: ignore[arg-type]
 
 
 @functools.cache

@@ -49,7 +49,7 @@ def along_row(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.A
 
 
 def sum_over_blocks(function: Callable[..., T], matrix: jax.Array, *vectors: jax.Array) -> T:
-    """`function(matrix, *vectors)`, a sum over rows, taken on CPU in blocks whose temporaries stay in cache."""
+    """`function(matrix, *vectors)`, a sum over rows, taken on CPU in blocks that stay in cache."""
     rows, columns = matrix.shape
     size = max(CACHE_BLOCK // columns, 2 * columns) // EVEN_SPLIT * EVEN_SPLIT + EVEN_SPLIT
     if rows < 2 * size:

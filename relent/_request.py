@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypedDict
 
 import jax
 import numpy as np
-from jax.typing import ArrayLike
 
 from relent._inputs import Names, as_array, as_number, by_name, column_names, is_labelled
 from relent.dual.problem import Goal, Radius, Target
@@ -43,8 +42,8 @@ class Request(NamedTuple):
     constraints: Any = None
     origins: tuple[Any, Any] = (None, None)
     start: Any = None
-    tolerance: ArrayLike | None = None
-    max_steps: ArrayLike | None = None
+    tolerance: Any = None
+    max_steps: Any = None
 
 
 def read_samples(data: Any, argument: str, ranks: tuple[int, ...], layout: str) -> tuple[Any, Names | None]:
@@ -185,7 +184,7 @@ def _origin(values: Any) -> Any:
         return None
     sample = values[:: len(values) // 16 + 1 | 1].T.tolist()
     origins = [_column_origin(column) for column in (sample if values.ndim > 1 else [sample])]
-    return np.float32(origins).astype(float).reshape(values.shape[1:]) if any(origins) else None
+    return np.array(origins, np.float32).astype(float).reshape(values.shape[1:]) if any(origins) else None
 
 
 def _column_origin(sample: list[float]) -> float:

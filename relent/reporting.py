@@ -48,15 +48,16 @@ class Report:
             pairs = zip(_numbers(self.lower), _numbers(self.upper), strict=True)
             table["target"] = [low if low == high else f"[{low}, {high}]" for low, high in pairs]
         table |= {"achieved mean": _numbers(self.achieved_mean), "multiplier": _numbers(self.multiplier)}
-        columns = []
+        columns: list[list[str]] = []
         for heading, cells in table.items():
             width = max(map(len, [heading, *cells]))
             columns.append(
                 [cell.rjust(width) if columns else cell.ljust(width) for cell in [heading, *cells]]
             )
         summary = (
-            f"{self.status.name}: divergence {self.divergence:.4g}, effective size {self.effective_size:.2f} of "
-            f"{self.size}, weights from {self.weight_range[0]:.3g} to {self.weight_range[1]:.3g}"
+            f"{self.status.name}: divergence {self.divergence:.4g}, "
+            f"effective size {self.effective_size:.2f} of {self.size}, "
+            f"weights from {self.weight_range[0]:.3g} to {self.weight_range[1]:.3g}"
         )
         return "\n".join([*("  ".join(row) for row in zip(*columns, strict=True)), summary])
 

@@ -34,11 +34,12 @@ class Frame(NamedTuple):
 def target_frame(rows: Rows, target: Array) -> Frame:
     high, low = rows.max(lambda values, *_: values), rows.min(lambda values, *_: values)
     count = rows.length * (1 if rows.axis.name is None else jax.lax.axis_size(rows.axis.name))
-    log_count = jnp.full_like(high, 0 if len(rows.arrays) > 1 else math.log(count))
+    zero = jnp.zeros_like(high)
+    log_count = zero if len(rows.arrays) > 1 else zero + math.log(count)
     # A constant column meets a target that differs from it only by rounding.
     met = (low == high) & (jnp.abs(target - high) <= 4 * epsilon(high) * jnp.abs(high))
     edge = jnp.where(met, 0, (target >= high).astype(high.dtype) - (target <= low).astype(high.dtype))
-    return Frame(low, high, log_count, jnp.clip(target, low, high), *[jnp.zeros_like(high)] * 2, edge)
+    return Frame(low, high, log_count, jnp.clip(target, low, high), zero, zero, edge)
 
 
 def radius_frame(rows: Rows, groups: Groups, radius: Array) -> Frame:

@@ -1,4 +1,4 @@
-"""One multiplier, any divergence but KL: a search along a ray for a mean, a divergence or an effective size."""
+"""One multiplier, any divergence but KL: a search for a mean, a divergence or an effective size."""
 
 from typing import NamedTuple
 

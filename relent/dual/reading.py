@@ -90,7 +90,7 @@ class Ray(NamedTuple):
         return iterate(again, step, (guess, jnp.int32(0)))[0]
 
     def read(self, place: Place, weighing: Weighing, near: Array) -> Reading:
-        """Compare `weighing` with the goal in one pass. Moments are taken about `near`, a guess of the centre."""
+        """Compare `weighing` with the goal in one pass. `near` is a guess of the centre."""
         measure, goal, stiffness = self.problem.measure, self.problem.goal, weighing.stiffness
         unit = jnp.minimum(1 / place.length, self.span)
         # Near a pole the best sample has nearly all the stiffness, and its lever must be exactly zero.

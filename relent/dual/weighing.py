@@ -122,8 +122,8 @@ def has_unit_mass(mass: Array) -> Array:
 
 def has_pole(generator: Divergence, measure: Measure) -> Array:
     """Whether the density becomes infinite as the score rises to zero."""
-    unlimited = generator.limits[1] == jnp.inf
-    return jnp.asarray(generator.origin > 0) & (measure.any(unlimited) if jnp.ndim(unlimited) else unlimited)
+    unlimited = jnp.asarray(generator.limits[1] == jnp.inf)
+    return (generator.origin > 0) & (measure.any(unlimited) if unlimited.ndim else unlimited)
 
 
 def nudge(generator: Divergence, measure: Measure, near: Weighing, move: Array) -> Weighing:

@@ -55,14 +55,14 @@ class Alpha(Divergence):
         return self.member is not None or jnp.isfinite(self.a)
 
     @property
-    def origin(self) -> ArrayLike:
+    def origin(self) -> Array | float:
         if self.member is not None:
             return 0.0 if self.is_kl else 1 / (1 - self.member)
         return jnp.where(self._is_near_kl, 0, 1 / (1 - jnp.where(self._is_near_kl, 0, self.a)))
 
     @property
     def _is_near_kl(self) -> ArrayLike:
-        return abs(self.a - 1) < _NEAR_KL
+        return (self.a > 1 - _NEAR_KL) & (self.a < 1 + _NEAR_KL)
 
     def forbids_zero(self, like: Array) -> ArrayLike:
         return self.a <= 0

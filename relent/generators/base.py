@@ -30,12 +30,12 @@ class Divergence(abc.ABC):
         return False
 
     @property
-    def limits(self) -> tuple[ArrayLike, ArrayLike]:
+    def limits(self) -> tuple[Array | float, Array | float]:
         """The least and the largest density."""
         return 0.0, jnp.inf
 
     @property
-    def origin(self) -> ArrayLike:
+    def origin(self) -> Array | float:
         """The slope at which the score is zero."""
         return 0.0
 

@@ -35,14 +35,14 @@ class Bounded(Divergence):
         return True
 
     @property
-    def limits(self) -> tuple[ArrayLike, ArrayLike]:
+    def limits(self) -> tuple[Array | float, Array | float]:
         lower, upper = self.divergence.limits
         return jnp.where(self.lower < lower, lower, self.lower), jnp.where(
             self.upper > upper, upper, self.upper
         )
 
     @property
-    def origin(self) -> ArrayLike:
+    def origin(self) -> Array | float:
         return self.divergence.origin
 
     @property
@@ -90,7 +90,7 @@ class Logit(Divergence):
         return True
 
     @property
-    def limits(self) -> tuple[ArrayLike, ArrayLike]:
+    def limits(self) -> tuple[Array | float, Array | float]:
         return self.lower, self.upper
 
     def is_valid(self, like: Array) -> ArrayLike:

@@ -17,7 +17,7 @@ def results(rewards, table, base):
         return (CALLS["maximize"](rewards, table, base) * CALLS["columns"](rewards, table, base)).sum()
 
     value, (in_rewards, in_table) = jax.value_and_grad(loss, (0, 1))(rewards, table)
-    return value, (in_rewards * rewards).sum(), (in_table * table).sum()
+    return value, (in_rewards * rewards**2).sum(), (in_table * table).sum()
 
 
 def worker(address, rank):

@@ -90,7 +90,10 @@ def test_awkward_tables_are_solved_or_refuted(name):
 
 def mixed_target(rng, values, soft=True):
     middle = values.mean(0) + 0.12 * rng.choice([-1, 1], COLUMNS)
-    lower, upper = middle - [0, 0, np.inf, 0.05, 1, 0], middle + [0, np.inf, 0, 0.05, 1, 0]
+    lower, upper = (
+        middle - np.array([0, 0, np.inf, 0.05, 1, 0]),
+        middle + np.array([0, np.inf, 0, 0.05, 1, 0]),
+    )
     return lower, upper, np.array([0, 0, 0, 0.3, 0, 0.5]) * soft
 
 

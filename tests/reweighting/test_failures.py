@@ -30,17 +30,27 @@ FAILURES = {
     r"fraction is 1.5": lambda: relent.temper(VALUES, 1.5),
     r"multiplier is nan": lambda: relent.tilt(VALUES, np.nan),
     r"the target is NaN or infinite\.": lambda: relent.solve(VALUES, np.inf),
-    r"lower > upper in column 'twice'": lambda: relent.solve(FRAME, Between([0, 3, 0], [1, 2, 1], 0 * ONES[:3])),
+    r"lower > upper in column 'twice'": lambda: relent.solve(
+        FRAME, Between([0, 3, 0], [1, 2, 1], 0 * ONES[:3])
+    ),
     r"softness that is negative": lambda: relent.solve(FRAME, Between(0 * ONES[:3], ONES[:3], -ONES[:3])),
-    r"admits no weights.*lower <= 1 <= upper": lambda: relent.solve(VALUES, 1, divergence=relent.Bounded(relent.KL(), 0, 0.5)),
+    r"admits no weights.*lower <= 1 <= upper": lambda: relent.solve(
+        VALUES, 1, divergence=relent.Bounded(relent.KL(), 0, 0.5)
+    ),
     r"strictly convex f": lambda: relent.tilt(VALUES, 1, divergence=relent.Generator(jnp.log)),
     r"INFEASIBLE.*mean of 5, and the samples lie in \[0, 4\].*softness": lambda: relent.solve(VALUES, 5),
-    r"INFEASIBLE.*columns 'age', 'twice' cannot be met together.*softness": lambda: relent.solve(FRAME, [1, 3, 0.5]),
+    r"INFEASIBLE.*columns 'age', 'twice' cannot be met together.*softness": lambda: relent.solve(
+        FRAME, [1, 3, 0.5]
+    ),
     r"INFEASIBLE.*for column 'other' calls for a mean of 2": lambda: relent.solve(FRAME, [1, 2, 2]),
-    r"INFEASIBLE.*limits on the weights": lambda: relent.solve(VALUES, 3.9, divergence=relent.Bounded(relent.KL(), 0, 2)),
-    r"INFEASIBLE.*zero weights, which this divergence forbids": lambda: relent.solve(VALUES, 4, divergence=relent.ReverseKL()),
+    r"INFEASIBLE.*limits on the weights": lambda: relent.solve(
+        VALUES, 3.9, divergence=relent.Bounded(relent.KL(), 0, 2)
+    ),
+    r"INFEASIBLE.*zero weights, which this divergence forbids": lambda: relent.solve(
+        VALUES, 4, divergence=relent.ReverseKL()
+    ),
     r"NOT_CONVERGED.*Raise max_steps": lambda: relent.solve(VALUES, 3.999, max_steps=1),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("message", FAILURES)
@@ -53,7 +63,9 @@ def test_failure_names_its_cause(message):
 
 
 MISTAKES = {
-    r"values must have shape \(n,\) or \(n, k\), not \(2, 2, 2\)": lambda: relent.solve(np.ones((2, 2, 2)), 1),
+    r"values must have shape \(n,\) or \(n, k\), not \(2, 2, 2\)": lambda: relent.solve(
+        np.ones((2, 2, 2)), 1
+    ),
     r"values must have shape.*no data": lambda: relent.solve([], 1),
     r"target must have shape \(3,\)": lambda: relent.solve(FRAME, 1),
     r"the target's upper must have shape \(3,\)": lambda: relent.solve(FRAME, Between([0, 0, 0], [1, 2])),
@@ -65,15 +77,21 @@ MISTAKES = {
     r"subject_to have 3 rows": lambda: relent.maximize(VALUES, 1, subject_to=(VALUES[:3], 1)),
     r"on_failure must be": lambda: relent.solve(VALUES, 1, on_failure="ignore"),
     r"tolerance must be positive": lambda: relent.solve(VALUES, 1, tolerance=0),
-    r"init has a multiplier of shape \(\)": lambda: relent.solve(FRAME, [1, 2, 1], init=relent.solve(VALUES, 1)),
+    r"init has a multiplier of shape \(\)": lambda: relent.solve(
+        FRAME, [1, 2, 1], init=relent.solve(VALUES, 1)
+    ),
     r"the limit is 8192.*transpose": lambda: relent.solve(np.ones((2, 9000)), np.ones(9000)),
-    r"column 'city' of values must be an array of real numbers": lambda: relent.solve(FRAME.assign(city="Oslo"), ONES),
+    r"column 'city' of values must be an array of real numbers": lambda: relent.solve(
+        FRAME.assign(city="Oslo"), ONES
+    ),
     r"values must be an array of real numbers": lambda: relent.solve([[1, 2], [3]], 1),
-    r"target names 'Age', which values lacks, and has no entry for 'age'": lambda: relent.solve(FRAME, {"Age": 1, "twice": 2, "other": 1}),
+    r"target names 'Age', which values lacks, and has no entry for 'age'": lambda: relent.solve(
+        FRAME, {"Age": 1, "twice": 2, "other": 1}
+    ),
     r"target has names but values has none": lambda: relent.solve(FRAME.to_numpy(), {"age": 1}),
     r"values has 'age' more than once": lambda: relent.solve(FRAME[["age", "age"]], {"age": 1}),
     r"index in another order": lambda: relent.solve(FRAME, [1, 2, 1], base_weights=FRAME.age[::-1]),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("message", MISTAKES)
