@@ -156,7 +156,10 @@ def _newton(
         x, warm = search.point, None if search.model.dual is None else search.model.multiplier
         model, hessian = model_at(x, search.gradient, warm)
         predicted = search.gradient + matmul(hessian, model.point - x)
-        length, there, gradient = _line_search(potential, x, search.gradient, model.point, predicted)
+        feasible = True if domain is None else domain.holds(x, options.tolerance)
+        length, there, gradient = _line_search(
+            potential, score, x, search.gradient, model.point, predicted, feasible
+        )
         size = jnp.abs(gradient) + matmul(jnp.abs(hessian), jnp.abs(there))
         allowed = options.tolerance * size + epsilon(x) * (jnp.abs(score) + jnp.abs(search.gradient))
         converged = (length == 1) & jnp.all(jnp.abs(gradient - predicted) <= allowed) & is_ok(model.status)
@@ -182,7 +185,13 @@ def _factored(hessian: Array) -> tuple[Array, Array]:
 
 
 def _line_search(
-    potential: Potential, x: Array, gradient: Array, goal: Array, predicted: Array
+    potential: Potential,
+    score: Array,
+    x: Array,
+    gradient: Array,
+    goal: Array,
+    predicted: Array,
+    feasible: Array | bool,
 ) -> tuple[Array, Array, Array]:
     """A length up to 1 toward `goal` that nearly minimizes `R − predicted·x`, with its point and gradient."""
     step = goal - x
@@ -195,6 +204,10 @@ def _line_search(
         excess = jnp.where(inside, jnp.sum((slope - predicted) * step), jnp.nan)
         noise = 64 * epsilon(x) * jnp.sum(jnp.abs(slope * step))
         done = (excess <= 0.3 * descent + noise) & ((length == 1) | (excess >= -0.5 * descent))
+        # Only a full step reaches a limit, so it is also taken if the objective still falls at its end,
+        # or if it enters the domain without overshooting much.
+        welcome = jnp.where(feasible, jnp.sum((slope - score) * step) <= 0, excess <= 4 * descent)
+        done |= inside & (length == 1) & welcome
         best = jax.tree.map(
             lambda new, old: jnp.where(done | (excess < 0), new, old), (length, there, slope), best
         )

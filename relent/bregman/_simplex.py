@@ -46,6 +46,15 @@ def onto_simplex(power: Power | None, simplex: Simplex, limits: Limits, score: A
     return Image(found.density, settled_score(power, found.density, found.score, limits), status)
 
 
+def rescaled(y: Array, total: Array) -> Image:
+    """The KL projection of `y` onto a plain simplex. Its derivatives hold at zeros too."""
+    top = jax.lax.stop_gradient(jnp.max(y))
+    y, total = isolate(top > 0, (y, total))
+    x = y / top
+    x *= total / jnp.sum(x)
+    return Image(x, x, unless(top > 0, Status.INFEASIBLE))
+
+
 def _softmax(score: Array, total: Array) -> Image:
     top = jax.lax.stop_gradient(jnp.max(score))
     status = unless(top != -jnp.inf, Status.INFEASIBLE, unless(top < jnp.inf, Status.INVALID_INPUT))

@@ -16,7 +16,7 @@ from relent.bregman._ball import euclidean_onto_ball, power_onto_ball
 from relent.bregman._dense import dense_image
 from relent.bregman._image import Image, Limits, score_limits, unless
 from relent.bregman._polytope import onto_polytope
-from relent.bregman._simplex import onto_simplex
+from relent.bregman._simplex import onto_simplex, rescaled
 from relent.bregman.domains import Ball, Domain, Polytope, Simplex
 from relent.bregman.powers import Power
 from relent.bregman.regularizers import Euclidean, Mahalanobis, Potential, Regularizer
@@ -97,7 +97,7 @@ class Geometry:
         return self._separable(regularizer, score, options)
 
     def project(self, y: Array, options: Options) -> Image:
-        """`mirror` at the score of `y`, without the round trip through it where that is not needed."""
+        """`mirror` at the score of `y`, avoiding scores where it can. The result's score is not to be used."""
         regularizer, domain, solved = self.regularizer, self.domain, jnp.int32(Status.SOLVED.value)
         if domain is None:
             return Image(y, y, solved)
@@ -107,6 +107,9 @@ class Geometry:
             x = clip(y, *self.limits(y))
             stuck = (regularizer.generator.a <= 1) & jnp.any((y == 0) & (x > 0))
             return Image(x, x, unless(~stuck, Status.INFEASIBLE))
+        if is_softmax(regularizer, domain):
+            assert isinstance(domain, Simplex)
+            return rescaled(y, jnp.asarray(domain.total))
         return self.mirror(regularizer.score(y), y, options)
 
     def stability(self, x: Array, score: Array, shift: Array) -> Array:
@@ -155,6 +158,12 @@ class Geometry:
         # Only rounding can cross the limits here, so the derivatives stay those of `x`.
         x += jax.lax.stop_gradient(jnp.clip(x, lower, upper) - x)
         return Image(x, score, unless(exists, Status.INVALID_INPUT))
+
+
+def is_softmax(regularizer: Regularizer, domain: Domain | None) -> bool:
+    """Whether the pair is known, while tracing, to be entropy on a plain simplex."""
+    entropy = isinstance(regularizer, Power) and regularizer.generator.is_kl
+    return entropy and isinstance(domain, Simplex) and domain.is_plain
 
 
 def default_options(like: Array, start: Array | None = None) -> Options:

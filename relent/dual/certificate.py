@@ -13,7 +13,7 @@ def largest_mean(problem: Problem, scores: Array) -> Array:
     """The largest `Σ π_i scores_i` over all the weights that the generator admits."""
     measure, generator = problem.measure, problem.generator
     if not problem.normalized:
-        lower, upper = generator.limits
+        lower, upper = (jnp.asarray(limit, scores.dtype) for limit in generator.limits)
         density = jnp.where(measure.support & (scores != 0), jnp.where(scores > 0, upper, lower), 0)
         return measure.total(measure.weights * density * scores)
     if not generator.is_bounded:

@@ -14,19 +14,10 @@ from relent._platform import CACHE_BLOCK, FOLD
 from relent.bregman._arrays import all_finite
 from relent.bregman.domains import Simplex
 from relent.bregman.geometry import Geometry
-from relent.bregman.powers import Power
 from relent.online._rounds import Rule, add_exactly, centred
 from relent.online.state import LearnerState
 
 Sums = tuple[Array, Array]
-
-
-def has_closed_form(rule: Rule) -> bool:
-    """Whether `run_experts` applies."""
-    entropy = isinstance(rule.regularizer, Power) and rule.regularizer.generator.is_kl
-    return (
-        entropy and isinstance(rule.domain, Simplex) and rule.domain.is_plain and rule.step_size is not None
-    )
 
 
 def run_experts(

@@ -13,9 +13,9 @@ from jax.tree_util import Partial
 
 from relent._loops import when
 from relent.bregman._fixed_point import partial_jvp
-from relent.bregman.geometry import Geometry
+from relent.bregman.geometry import Geometry, is_softmax
 from relent.bregman.powers import Power
-from relent.online._experts import has_closed_form, run_experts
+from relent.online._experts import run_experts
 from relent.online._rounds import Rule, advance, begin
 from relent.online.state import LearnerState
 
@@ -53,7 +53,7 @@ def run(
 
 def run_linear(rule: Rule, geometry: Geometry, first: LearnerState, losses: Array) -> Run:
     """`run` for `(T, d)` linear losses, by the fastest route."""
-    if not has_closed_form(rule):
+    if rule.step_size is None or not is_softmax(rule.regularizer, rule.domain):
         return run(rule, geometry, first, losses)
     if callable(rule.step_size):
         # As a table, the steps carry the derivatives of whatever the schedule closes over.

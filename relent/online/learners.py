@@ -33,8 +33,8 @@ def mirror_descent(
     step_size: ArrayLike | Schedule | None,
     regularizer: Regularizer,
     domain: Domain | None = None,
-    *,
     lazy: bool = False,
+    *,
     on_failure: OnBadStep = "raise",
 ) -> "optax.GradientTransformation":
     """Agile mirror descent, `x_{t+1} = argmin η_t ℓ_t·x + D(x, x_t)` over the domain.

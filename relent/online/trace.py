@@ -75,14 +75,14 @@ class Trace:
 
     @property
     def step_sizes(self) -> Array:
-        """`(T,)`: the step `η_t` of each round. A self-tuning one is `inf` until a loss sets its scale."""
+        """`(T,)`: the step `η_t` of each round. If self-tuned, it is `inf` until a loss sets its scale."""
         return _step_sizes(self._single())
 
     @property
     def best_in_hindsight(self) -> Any:
         """A point of the domain with the least total linearized loss, and so the largest regret.
 
-        Under `NegativeEntropy`, `LogBarrier` and `Tsallis` it is non-negative. If there is no such point, this
+        Under `NegativeEntropy`, `LogBarrier` and `Tsallis` it is non-negative. If there is none, this
         raises `relent.SolveError` on concrete values, and is NaN otherwise.
         """
         best, status = _best(self._single())

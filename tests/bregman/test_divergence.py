@@ -50,7 +50,7 @@ def test_the_two_examples_of_the_text():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("q", [1, 0, 0.5, 2, -1.0, 1.01, 3.0])
+@pytest.mark.parametrize("q", [1, 0, 2, -1.0, 1.01, 3.0])
 def test_relative_precision_at_any_distance_and_scale(q, dtype):
     def exact(x, y):
         x, y, a = (

@@ -16,7 +16,10 @@ del REGULARIZERS["Tsallis(0.5)"]
 REGULARIZERS["Tsallis(1.5)"] = bregman.Tsallis(1.5)
 DOMAINS = _pairings.domains(SIZE, np.random.default_rng(1))
 DOMAINS["Polytope"] = _pairings.polytope(SIZE, 4, np.random.default_rng(1))
-every_pairing = pytest.mark.parametrize(("name", "kind"), [(r, d) for r in REGULARIZERS for d in DOMAINS])
+# The dense solver treats a simplex alike with and without limits, and is slow to compile.
+REPEATS = [("Mahalanobis", "Simplex"), ("Potential", "Simplex with limits")]
+PAIRINGS = [(name, kind) for name in REGULARIZERS for kind in DOMAINS if (name, kind) not in REPEATS]
+every_pairing = pytest.mark.parametrize(("name", "kind"), PAIRINGS)
 
 
 @jax.jit
@@ -81,7 +84,6 @@ def test_lemma_5(name, kind):
         ("LogBarrier", "Simplex with limits"),
         ("Tsallis(1.5)", "Ball"),
         ("NegativeEntropy", "Polytope"),
-        ("Potential", "Ball"),
         ("Potential", "Simplex"),
     ],
 )

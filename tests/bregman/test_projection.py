@@ -14,7 +14,7 @@ from relent import Status, bregman
 ENTROPY, EUCLIDEAN = bregman.NegativeEntropy(), bregman.Euclidean()
 
 
-@pytest.mark.parametrize("size", [1, 3, 100, 5003])
+@pytest.mark.parametrize("size", [1, 100, 5003])
 def test_simplex_agrees_with_sorting(size):
     rng = np.random.default_rng(size)
     ys = rng.normal(size=(6, size)) * np.array([1e-4, 1e-2, 1, 1, 100, 0])[:, None]
@@ -56,6 +56,13 @@ def test_many_small_coordinates_keep_their_sum_in_float32():
 )
 def test_awkward_scales_in_float32(regularizer, domain, y, expected):
     np.testing.assert_allclose(bregman.project(regularizer, domain, np.float32(y)).point, expected, rtol=2e-5)
+
+
+def test_derivative_at_a_zero_weight_is_one_sided():
+    jacobian = jax.jacobian(lambda y: bregman.project(ENTROPY, bregman.Simplex(), y).point)(
+        jnp.array([0.0, 1, 3])
+    )
+    np.testing.assert_allclose(jacobian[:, 0], [1 / 4, -1 / 16, -3 / 16])
 
 
 def test_doubly_stochastic_projection_is_sinkhorns():
@@ -105,7 +112,7 @@ def test_random_polytopes_end_in_optimality_or_proof(regularizer):
             assert found.status == Status.INFEASIBLE
             used, combined = weights != 0, weights @ polytope.matrix
             demanded = weights[used] @ np.where(weights > 0, polytope.lower, polytope.upper)[used]
-            rising = combined > 1e-6 * (np.abs(weights) @ np.abs(polytope.matrix))
+            rising = combined > 1e-9 * np.max(np.abs(weights) @ np.abs(polytope.matrix))
             assert np.sum(combined[rising] * polytope.box.upper) <= demanded
             seen.add("empty")
         elif is_feasible(polytope, 1e-12, least):

@@ -24,7 +24,7 @@ def test_djia_wealth():
     assert np.exp(-trace.values.sum()) == pytest.approx(0.810030, abs=5e-7)
 
 
-@pytest.mark.parametrize("shape", [(1, 3), (21, 3), (70, 5000)])
+@pytest.mark.parametrize("shape", [(1, 3), (1003, 300)])
 @pytest.mark.parametrize("lazy", [False, True])
 def test_experts_are_softmaxes_of_sums(shape, lazy):
     losses = np.random.default_rng(0).normal(size=shape)

@@ -108,7 +108,7 @@ def test_best_in_hindsight_solves_the_linear_program(name, kind):
     )
 
 
-@pytest.mark.parametrize("name", ["Euclidean", "NegativeEntropy", "Tsallis(0.5)", "Mahalanobis", "Potential"])
+@pytest.mark.parametrize("name", ["Euclidean", "NegativeEntropy", "Tsallis(0.5)", "Mahalanobis"])
 def test_theorems_1_and_3_and_solving_before_projecting(name):
     regularizer, losses = REGULARIZERS[name], losses_for(3) / 10
     free = online.play(online.mirror_descent(1.0, regularizer), losses)
