@@ -57,8 +57,7 @@ def compute(policy: Gaussian, reward: Quadratic, goal: Array, kind: Goal, on_fai
     status = jnp.where(valid, found.status, Status.INVALID_INPUT.value)
     ok = is_ok(status)
 
-    # Selecting gives every input the batch axes of `ok`, which its gated derivative will have.
-    policy, reward, goal = isolate(ok, select(ok, inputs, inputs))
+    policy, reward, goal = isolate(ok, inputs)
     factor = factorize(policy)[0]
     white = substitute(reward, policy.mean, factor)
     curvature, slope = -2 * white.matrix, white.vector
