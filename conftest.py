@@ -1,5 +1,10 @@
 """Strict JAX settings for the tests and the doctests."""
 
+import os
+
+# Test workers fill the cores, and contending BLAS threads make small factorizations very slow.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import jax
 
 jax.config.update("jax_enable_x64", True)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from relent._inputs import Names, as_array, as_number, by_name, column_names, is_labelled
-from relent.dual.problem import Goal, Radius, Target
+from relent.dual.problem import Goal, Target
 from relent.generators import Divergence
 from relent.targets import Between
 
@@ -107,7 +107,7 @@ def read_base(base_weights: Any, base_log_weights: Any, rows: tuple[int, ...], o
     array = as_array(data, argument)
     if np.shape(array) not in (rows, rows[-1:]):
         raise ValueError(f"{argument} must have shape {rows}, one for each sample, not {np.shape(array)}.")
-    if _loses_precision(array):
+    if loses_precision(array):
         # Their scale is free, and need not fit float32.
         top = np.max(
             array, axis=-1, keepdims=True, where=np.isfinite(array), initial=-1e300 if in_logs else 1e-300
@@ -153,59 +153,9 @@ def read_effort(tolerance: Any, max_steps: Any) -> tuple[Any, Any]:
     return tolerance, max_steps
 
 
-def recentre(request: Request, grouped: bool) -> Request:
-    """Subtract large offsets from float64 host data, before JAX rounds it to float32.
-
-    Without this, timestamps or prices that differ only in their last digits would become equal.
-    """
-    values, goal, constraints = request.values, request.goal, request.constraints
-    origins = (
-        _origin(values.ravel() if grouped and _loses_precision(values) else values),
-        _origin(constraints),
-    )
-    if origins[0] is None and origins[1] is None:
-        return request
-    if origins[0] is not None:
-        values = values - origins[0]
-        goal = _shift(goal, origins[0]) if isinstance(goal, Target) else goal
-    if origins[1] is not None:
-        assert isinstance(goal, Radius) and goal.target is not None
-        constraints, goal = constraints - origins[1], goal._replace(target=_shift(goal.target, origins[1]))
-    return request._replace(values=values, goal=goal, constraints=constraints, origins=origins)
-
-
-def _loses_precision(array: Any) -> bool:
-    return type(array) is np.ndarray and array.dtype == np.float64 and not jax.enable_x64.value
-
-
-def _origin(values: Any) -> Any:
-    """For each column, a typical value if the typical spread is far smaller, else 0; None if all are 0."""
-    if not _loses_precision(values):
-        return None
-    sample = values[:: len(values) // 16 + 1 | 1].T.tolist()
-    origins = [_column_origin(column) for column in (sample if values.ndim > 1 else [sample])]
-    return np.array(origins, np.float32).astype(float).reshape(values.shape[1:]) if any(origins) else None
-
-
-def _column_origin(sample: list[float]) -> float:
-    # Zeros and NaN are often padding, and say nothing about an offset.
-    data = sorted([x for x in sample if x and x - x == 0])
-    if not data:
-        return 0.0
-    median, spread = data[len(data) // 2], data[-1 - len(data) // 4] - data[len(data) // 4]
-    if max(-data[0], data[-1]) < 1e-30 and len(data) == len(sample):
-        raise ValueError(
-            f"Values near {median:.1e} are too small for float32. Rescale them, or use float64 with "
-            "jax.config.update('jax_enable_x64', True)."
-        )
-    varies = data[0] < data[-1] or len(data) == len(sample)
-    return median if varies and 64 * spread < abs(median) < 1e38 else 0.0
-
-
-def _shift(target: Target, origin: Any) -> Target:
-    return target._replace(
-        lower=target.lower - origin, upper=None if target.upper is None else target.upper - origin
-    )
+def loses_precision(array: Any) -> bool:
+    """Whether `array` is float64 host data that JAX will round to float32."""
+    return type(array) is np.ndarray and array.dtype.char == "d" and not jax.enable_x64.value
 
 
 def _check_shape(array: Any, argument: str, values: Any, shapes: tuple[tuple[int, ...], ...]) -> None:

@@ -12,6 +12,7 @@ from relent._compiled import pose
 from relent._failure import isolate, spoil
 from relent._inputs import as_float, as_number
 from relent._linalg import finite_or_zero
+from relent._recentre import recentre
 from relent._request import (
     Base,
     Request,
@@ -20,7 +21,6 @@ from relent._request import (
     read_matching,
     read_samples,
     read_target,
-    recentre,
 )
 from relent.dual.measure import combine
 from relent.dual.problem import Target, Tilt

@@ -9,6 +9,7 @@ from relent._compiled import compiled
 from relent._explain import explain
 from relent._failure import OnFailure, check_on_failure, known_failure
 from relent._inputs import Names, as_number
+from relent._recentre import recentre
 from relent._request import (
     Base,
     Request,
@@ -19,7 +20,6 @@ from relent._request import (
     read_matching,
     read_samples,
     read_target,
-    recentre,
 )
 from relent.dual.problem import Radius, Size, Tilt
 from relent.generators import Divergence

@@ -47,22 +47,27 @@ def compare(name, values, target):
     calls = {
         "relent": lambda: relent.solve(*on_device).weights,
         "numpy": lambda: relent.solve(values, target).weights,
+        "loose": lambda: relent.solve(*on_device, tolerance=1e-7).weights,
         "newton": lambda: plain_newton(*on_device),
     }
-    ours, from_numpy, newton = race(calls, least=2).values()
+    ours, from_numpy, loose, newton = race(calls, least=2).values()
     assert miss(ours.result, values, target) < 1e-10
+    assert miss(loose.result, values, target) < 2e-7
     row = {"problem": name, "relent": duration(ours.seconds), "from NumPy": duration(from_numpy.seconds)}
     row |= {"compile": duration(ours.compile_seconds), "miss": f"{miss(ours.result, values, target):.0e}"}
     ratios = (
         {"over Newton": newton.seconds / ours.seconds} if miss(newton.result, values, target) < 1e-9 else {}
     )
     row |= {"Newton": duration(newton.seconds) if ratios else "fails", "over Newton": ""}
-    peers = time_peers([peer for peer in PEERS if installed(peer)], values, target)
+    peers = time_peers(list(filter(installed, PEERS)), values, target)
     for peer in filter(installed, PEERS):
         row[peer] = f"{duration(peers[peer][0])} ({peers[peer][1]:.0e})" if peer in peers else "fails"
     if finished := [seconds for seconds, error in peers.values() if error < 1e-3]:
         ratios["over the fastest"] = min(finished) / ours.seconds
-    return row | {"over the fastest": ""} | {key: times(ratio) for key, ratio in ratios.items()}, ratios
+        ratios["at tolerance 1e-7"] = min(finished) / loose.seconds
+    return row | {"over the fastest": "", "at tolerance 1e-7": ""} | {
+        key: times(ratio) for key, ratio in ratios.items()
+    }, ratios
 
 
 def large():

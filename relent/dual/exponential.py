@@ -101,7 +101,9 @@ def solve_exponential(problem: Problem, options: Options) -> tuple[Point, Outcom
     amount = -jnp.log(goal[0]) if kind.by_size else goal[0]
     amount = jnp.where(measure.valid, amount, jnp.nan) if weighted else amount
     limits = jnp.asarray(options.tolerance, values.dtype), jnp.asarray(options.max_steps)
-    fit, frame, steps = batches_itself(functools.partial(_search, kind))(filled, logs, amount, start, *limits)
+    search = functools.partial(_search, kind)
+    search = batches_itself(search) if measure.name is None else search
+    fit, frame, steps = search(filled, logs, amount, start, *limits)
 
     raw = exponent(values, fit.multiplier, fit.top[..., None])
     log_mass = (fit.log_mass - frame.log_base_mass)[..., None]
@@ -166,7 +168,7 @@ def _search(
         centre = jnp.where(kind.groups.each(guess) == 0, frame.centre, centre)
         return _iterate(kind, rows, frame, goal, guess, centre, tolerance, max_steps)
 
-    return tuned_for_cpu(lambda: whole(True), lambda: whole(False), values)
+    return tuned_for_cpu(lambda: whole(kind.axis.name is None), lambda: whole(False), values)
 
 
 def _step(kind: _Kind, here: Expansion, doubled: Expansion, frame: Frame, goal: Array, at: _Position) -> Step:

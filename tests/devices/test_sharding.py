@@ -72,3 +72,9 @@ def test_a_batch_of_problems_can_be_sharded_instead(kind):
         function = jax.shard_map(batch, mesh=mesh, in_specs=P("samples"), out_specs=P("samples"))
     found = jax.jit(function)(jax.device_put(rewards, NamedSharding(mesh, P("samples"))))
     np.testing.assert_allclose(found, batch(rewards), rtol=1e-10)
+
+
+def test_a_vmap_axis_serves_as_axis_name():
+    rewards = data(1200)[0]
+    split = jax.vmap(lambda part: relent.maximize(part, 0.3, axis_name="parts").weights, axis_name="parts")
+    np.testing.assert_allclose(split(rewards.reshape(4, -1)).ravel(), relent.maximize(rewards, 0.3).weights)

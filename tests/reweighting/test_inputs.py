@@ -73,6 +73,29 @@ def test_float64_data_keeps_its_digits_when_jax_is_in_float32(expected):
     np.testing.assert_allclose(single.weights, relent.maximize(TABLE[:, 0], 0.3).weights, rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "rewards",
+    [
+        np.r_[np.full(30, -1e9), TABLE[:, 2]],
+        np.r_[np.full(30, 1e-50), TABLE[:, 2]],
+        np.r_[1.7e9 + np.arange(35), -1],
+        np.r_[1.7e9 + np.arange(35), np.nan],
+    ],
+    ids=["mostly masked", "mostly tiny", "offset with a sentinel", "offset with padding"],
+)
+def test_an_offset_is_removed_only_where_that_helps(rewards):
+    def both():
+        base, target = np.isfinite(rewards), np.nanmax(rewards) - 1
+        return [
+            relent.maximize(rewards, 2.5, base_weights=base),
+            relent.solve(rewards, target, base_weights=base),
+        ]
+
+    with jax.enable_x64(False):
+        found = [np.asarray(solution.weights) for solution in both()]
+    np.testing.assert_allclose(found, [solution.weights for solution in both()], atol=1e-5)
+
+
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
 def test_the_values_set_the_dtype(dtype):
     divergence = relent.Bounded(relent.Alpha(1.5), np.zeros(6), np.float64(3))
