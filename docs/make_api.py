@@ -9,6 +9,8 @@ from relent import bregman, gaussian, online, search
 from relent.reweight import Keywords
 
 PAGE = Path(__file__).with_name("api.md")
+# The methods of these classes serve the solvers, not users.
+OPAQUE = (relent.generators.Divergence, bregman.Regularizer, bregman.Domain, int, Exception)
 
 
 def signature(item: object) -> str:
@@ -34,7 +36,7 @@ def entry(name: str, item: object, level: int) -> list[str]:
         "```",
         "",
     ]
-    if inspect.isclass(item) and not issubclass(item, relent.generators.Divergence | int | Exception):
+    if inspect.isclass(item) and not issubclass(item, OPAQUE):
         owners = [base for base in item.__mro__ if base.__module__.startswith("relent")]
         fields = (
             {field.name for field in dataclasses.fields(item)} if dataclasses.is_dataclass(item) else set()

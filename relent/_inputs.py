@@ -22,7 +22,10 @@ def as_array(data: Any, argument: str) -> Any:
     """
     if isinstance(data, _NUMBERS):
         return float(data)
-    if (type(data) is np.ndarray and data.dtype.char in "fd") or isinstance(data, Array):
+    if type(data) is np.ndarray and data.dtype.char in "fd":
+        # JAX remembers each array object's conversion, even after `jax.enable_x64` has changed.
+        return data.view()
+    if isinstance(data, Array):
         return data
     if _is_table(data):
         return _stack(

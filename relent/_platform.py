@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from relent._linalg import matmul
 
@@ -24,6 +25,20 @@ EVEN_SPLIT = math.lcm(16, os.cpu_count() or 1)
 LONG_ROW = 2**16
 # Elements that one block of a long computation handles, so that its temporaries stay in cache.
 CACHE_BLOCK = 2**19
+
+
+def ready_to_share(x: Any) -> Any:
+    """A large NumPy array in a buffer that the CPU device can use in place.
+
+    JAX would copy it into fresh small pages, which takes up to five times as long as NumPy's own copy.
+    """
+    if type(x) is not np.ndarray or x.nbytes < 2**25 or jax.default_backend() != "cpu":
+        return x
+    dtype = jax.dtypes.canonicalize_dtype(x.dtype)
+    memory = np.empty(x.size * dtype.itemsize + 64, np.uint8)
+    aligned = np.ndarray(x.shape, dtype, memory.data, offset=-memory.ctypes.data % 64)
+    aligned[...] = x
+    return aligned
 
 
 def on_one_device(x: jax.Array) -> bool:

@@ -9,6 +9,7 @@ from relent._compiled import compiled
 from relent._explain import explain
 from relent._failure import OnFailure, check_on_failure, known_failure
 from relent._inputs import Names, as_number
+from relent._platform import ready_to_share
 from relent._recentre import recentre
 from relent._request import (
     Base,
@@ -156,7 +157,8 @@ def _run(
     if keywords:
         request = _with_keywords(verb, request, owner, grouped, keywords)
     reweight = compiled(on_failure == "base", grouped, axis_name)
-    solution = reweight(recentre(request, grouped))
+    centred = recentre(request, grouped)
+    solution = reweight(Request(ready_to_share(centred.values), *centred[1:]))
     if on_failure == "raise" and axis_name is None and known_failure(solution.status):
         raise explain(request, solution, names, grouped)
     return solution

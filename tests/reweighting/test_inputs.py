@@ -49,6 +49,13 @@ def test_every_form_of_a_column_gives_the_same_weights():
     assert relent.solve(pd.Series(flags, name="owner"), {"owner": 0.7}).mean == pytest.approx(0.7)
 
 
+def test_a_large_strided_host_array_is_copied_whole():
+    values = np.sin(np.arange(2.0**23 + 2))[::2]
+    np.testing.assert_array_equal(
+        relent.tilt(values, 0.5).weights, relent.tilt(jnp.asarray(values), 0.5).weights
+    )
+
+
 def test_a_batch_of_ranges_passes_through_vmap():
     solution = jax.vmap(relent.solve, (None, 0))(TABLE[:, 0], Between(np.array([30.0, 50.0])))
     np.testing.assert_allclose(solution.mean, [TABLE[:, 0].mean(), 50])
