@@ -97,7 +97,7 @@ class Geometry:
         return self._separable(regularizer, score, options)
 
     def project(self, y: Array, options: Options) -> Image:
-        """`mirror` at the score of `y`, avoiding scores where it can. The result's score is not to be used."""
+        """`mirror` at the score of `y`, avoiding scores where it can. Its own score is not to be used."""
         regularizer, domain, solved = self.regularizer, self.domain, jnp.int32(Status.SOLVED.value)
         if domain is None:
             return Image(y, y, solved)

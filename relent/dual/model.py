@@ -35,7 +35,7 @@ class _ActiveSet(NamedTuple):
     step: Array
     sign: Array
     done: Array
-    count: Array
+    moves: Array
 
 
 def model_step(root: Array, scale: Array, multiplier: Array, need: Need, careful: Array) -> Array:
@@ -80,11 +80,11 @@ def model_step(root: Array, scale: Array, multiplier: Array, need: Need, careful
         step = jnp.where(stopped, -start, state.step + jnp.where(project, projected, first))
         full, wanted = ~jnp.any(crosses), wanted_signs(step)
         done = full & jnp.all(equality | (wanted == sign) | (wanted == 0))
-        return _ActiveSet(step, jnp.where(full, wanted, jnp.where(stopped, 0, sign)), done, state.count + 1)
+        return _ActiveSet(step, jnp.where(full, wanted, jnp.where(stopped, 0, sign)), done, state.moves + 1)
 
     zero = jnp.zeros_like(start)
     first = _ActiveSet(zero, wanted_signs(zero), jnp.array(False), jnp.int32(0))
-    step = iterate(lambda state: ~state.done & (state.count < 2 * len(start) + 8), improve, first).step
+    step = iterate(lambda state: ~state.done & (state.moves < 2 * len(start) + 8), improve, first).step
     return jnp.where(start + step == 0, -multiplier, step / scale)
 
 

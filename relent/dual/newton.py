@@ -145,7 +145,7 @@ def _direction(problem: Problem, here: Iterate, need: Need, active: Array, dampi
     # A column that has stopped varying still needs a scale, which its residual gives.
     miss = need.toward(here.multiplier) * inverse_unit
     mass = problem.measure.total(jnp.abs(here.weighing.weights))
-    scale = jnp.sqrt(jnp.diag(hessian) + give + divide(miss**2, mass))
+    scale = jnp.sqrt(jnp.diag(hessian) + jnp.where(give > 0, give, divide(miss**2, mass)))
     scale = jnp.where(scale > 0, scale, 1)
     ridge = give / scale**2
     root = upper_root(hessian / jnp.outer(scale, scale) + jnp.diag(ridge + usual))

@@ -13,7 +13,7 @@ class Square(Divergence):
     """`f(x) = x²/2` on the whole line. It serves projections, whose coordinates may be negative."""
 
     @property
-    def limits(self) -> tuple[ArrayLike, ArrayLike]:
+    def limits(self) -> tuple[float, float]:
         return -jnp.inf, jnp.inf
 
     def forbids_zero(self, like: Array) -> ArrayLike:
