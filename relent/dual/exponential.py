@@ -5,6 +5,7 @@ polynomial, and when its remainder is within the tolerance no further pass is ne
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -101,7 +102,7 @@ def solve_exponential(problem: Problem, options: Options) -> tuple[Point, Outcom
     amount = -jnp.log(goal[0]) if kind.by_size else goal[0]
     amount = jnp.where(measure.valid, amount, jnp.nan) if weighted else amount
     limits = jnp.asarray(options.tolerance, values.dtype), jnp.asarray(options.max_steps)
-    search = functools.partial(_search, kind)
+    search: Callable[..., tuple[_Fit, Frame, Array]] = functools.partial(_search, kind)
     search = batches_itself(search) if measure.name is None else search
     fit, frame, steps = search(filled, logs, amount, start, *limits)
 
