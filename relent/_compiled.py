@@ -3,13 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from relent._inputs import as_float
+from relent._inputs import as_float, cast_floats
 from relent._request import Request
 from relent._root import default_tolerance
 from relent.dual.measure import Axis, base_measure
@@ -39,9 +38,8 @@ def pose(
     """The problem in the dtype of the values, the solver's options, and the values' origin."""
     samples = [x for x in (request.values, request.constraints) if x is not None]
     floats = [as_float(x) for x in samples if jnp.issubdtype(x.dtype, jnp.floating)] or [as_float(samples[0])]
-    dtype = max((x.dtype for x in floats), key=lambda dtype: dtype.itemsize)
-    # A generator's own parameters may be integers that must stay so.
-    generator = jax.tree.map(lambda x: _if_float(x, dtype), request.divergence or KL())
+    widest = max(floats, key=lambda x: x.dtype.itemsize)
+    dtype, generator = widest.dtype, cast_floats(request.divergence or KL(), widest)
     request = jax.tree.map(lambda x: as_float(x, dtype), request._replace(divergence=None))
     # XLA would otherwise spend seconds folding sums over data that the caller's `jit` closed over.
     data = (request.values, request.weights, request.log_weights, request.constraints)
@@ -72,10 +70,6 @@ def pose(
     options = Options(jnp.asarray(tolerance, dtype), jnp.asarray(max_steps).astype(jnp.int32), request.start)
     valid = measure.valid & generator.is_valid(values)
     return Problem(values, dataclasses.replace(measure, valid=valid), generator, goal), options, origin
-
-
-def _if_float(x: Any, dtype: Any) -> Any:
-    return as_float(x, dtype) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x
 
 
 def _per_sample(arrays: tuple[Array | None, Array | None], like: Array) -> tuple[Array | None, Array | None]:

@@ -72,6 +72,15 @@ def as_float(x: Any, dtype: DTypeLike | None = None) -> Array:
     return jax.lax.convert_element_type(x, jax.dtypes.canonicalize_dtype(dtype))
 
 
+def cast_floats(tree: Any, like: Array) -> Any:
+    """A user's own tree with its floats in the dtype of `like`. Integers may be indices, and stay so."""
+
+    def cast(x: Any) -> Any:
+        return as_float(x, like.dtype) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x
+
+    return jax.tree.map(cast, tree)
+
+
 def column_names(data: Any) -> Names | None:
     """The column names of a data frame or of a mapping of columns."""
     if not _is_table(data):

@@ -1,7 +1,10 @@
 """Products at full precision, and the guarded arithmetic that every solver needs."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.sharding import PartitionSpec
 from jax.typing import ArrayLike
@@ -19,6 +22,12 @@ def matmul(a: Array, b: Array) -> Array:
 def gram(rows: Array) -> Array:
     """`rows.T @ rows`."""
     return matmul(rows.T, rows)
+
+
+def sum_together(terms: Sequence[Array], axis: int = 0) -> list[Array]:
+    """The sum of each array along `axis`, in one kernel."""
+    zeros = [np.zeros((), x.dtype) for x in terms]
+    return jax.lax.reduce(list(terms), zeros, lambda a, b: list(map(jax.lax.add, a, b)), (axis,))
 
 
 def divide(numerator: ArrayLike, denominator: Array) -> Array:

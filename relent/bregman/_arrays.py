@@ -1,6 +1,5 @@
 """Small array helpers for regularizers, domains and their solvers."""
 
-from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -35,13 +34,6 @@ def cast(tree: T, like: Array) -> T:
     return jax.tree.map(lambda x: as_float(x, like.dtype), tree)
 
 
-def cast_floats(tree: T, like: Array) -> T:
-    """`cast` for a user's own tree, whose integers must stay so."""
-    return jax.tree.map(
-        lambda x: cast(x, like) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x, tree
-    )
-
-
 def norm(x: Array) -> Array:
     """The Euclidean norm, without overflow or underflow, and with derivative 0 at the origin."""
     unit = jax.lax.stop_gradient(jnp.max(jnp.abs(x)))
@@ -52,12 +44,6 @@ def norm(x: Array) -> Array:
 def all_finite(x: Array) -> Array:
     """Whether every entry is finite. A sum vectorizes far better than a reduction of booleans."""
     return jnp.sum(jnp.where(jnp.abs(x) < jnp.inf, 0, jnp.ones_like(x))) == 0
-
-
-def sum_together(terms: Sequence[Array]) -> list[Array]:
-    """The sum of each vector, in one pass."""
-    zeros = [np.zeros((), x.dtype) for x in terms]
-    return jax.lax.reduce(list(terms), zeros, lambda a, b: list(map(jax.lax.add, a, b)), (0,))
 
 
 def clip(x: Array, lower: Any, upper: Any) -> Array:

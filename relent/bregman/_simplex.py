@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from relent._failure import isolate
-from relent._linalg import divide, epsilon, finite_or_zero, log_or_minus_inf
+from relent._linalg import divide, epsilon, finite_or_zero, log_or_minus_inf, sum_together
 from relent._loops import iterate
 from relent._platform import SHORT_ROW, tuned_for_cpu
 from relent._root import Probe, default_tolerance, find_root
-from relent.bregman._arrays import slack, sum_together
+from relent.bregman._arrays import slack
 from relent.bregman._image import Image, Limits, counting, generator_of, settled_score, slope_of, unless
 from relent.bregman.domains import Simplex
 from relent.bregman.powers import Power

@@ -13,10 +13,10 @@ from jax.scipy.linalg import solve_triangular
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from relent._inputs import as_array, as_float, as_number
+from relent._inputs import as_array, as_float, as_number, cast_floats
 from relent._linalg import epsilon, matmul
 from relent._pytree import pytree
-from relent.bregman._arrays import all_finite, as_vector, cast, cast_floats, norm
+from relent.bregman._arrays import all_finite, as_vector, cast, norm
 
 
 class Regularizer(abc.ABC):

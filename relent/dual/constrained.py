@@ -110,10 +110,15 @@ def solve_constrained(problem: Problem, options: Options) -> tuple[Point, Outcom
     weights = here.weighing.weights
     mean = with_reward(top + measure.total(weights * gaps), here.mean)
     duals = with_reward(length, here.multiplier), here.normalizer + length * top
+    # At a vertex the multipliers stand for infinite ones, and would only cancel in derivatives.
+    at_vertex = memo.at_limit & (length > 0)
+    edge = with_reward(zero[0], edge)
+    edge = jnp.where(at_vertex & (edge == 0), jnp.sign(duals[0]), edge)
+    duals = jnp.where(at_vertex, 0, duals[0]), jnp.where(at_vertex, 0, duals[1])
     point = point_of(problem, here.weighing, problem.finite_rows & (face.depth == 0), duals, mean, status)
     free = with_reward(~memo.at_limit & (length > 0), free_multipliers(target, here, face))
     centre = mean + stiff_mean(measure, here.weighing, finite_or_zero(problem.values) - mean[None])
     unit = with_reward(measure.total(weights * jnp.abs(rewards - mean[0])), here.spread)
-    edge, certificate = with_reward(zero[0], edge), with_reward(zero[0], certificate)
+    certificate = with_reward(zero[0], certificate)
     residual = jnp.where(memo.at_limit, memo.result.error, memo.residual)
     return point, Outcome(status, memo.result.steps, residual, free, edge, certificate, centre, unit)

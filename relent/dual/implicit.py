@@ -125,6 +125,9 @@ def _tangent(problem: Problem, change: Problem, point: Point, outcome: Outcome) 
     divergence = push.divergence + jnp.sum(point.multiplier * (exact_mean - push.mean))
     if problem.offset is not None:
         divergence += measure.total(finite_or_zero(problem.offset) * weights)
+    if isinstance(goal, Radius) and goal.target is not None:
+        # At a vertex of the constraints the multipliers are left out, and the scores act as an offset.
+        divergence += jnp.where(outcome.edge[0] != 0, measure.total(finite_or_zero(point.score) * weights), 0)
     multiplier = move / shape.unit
     normalizer = shift + (
         jnp.sum(multiplier * shape.centre) if problem.has_columns else multiplier * shape.centre
@@ -199,7 +202,7 @@ def _aim(
     if goal.target is None:
         return push.mean + divide(change.radius - push.divergence, multiplier), jnp.zeros_like(multiplier)
     # The divergence changes by λ·(change of the means), which fixes that of the reward.
-    others = change.target.binding(multiplier[1:])
+    others = change.target.binding((multiplier + outcome.edge)[1:])
     left = change.radius - push.divergence - jnp.sum(multiplier[1:] * (others - push.mean[1:]))
     reward = push.mean[:1] + divide(left, multiplier[:1])
     return jnp.concatenate([reward, others]), jnp.zeros_like(multiplier)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
+from relent._linalg import sum_together
 from relent._platform import CACHE_BLOCK, EVEN_SPLIT, FOLD, LONG_ROW, SHORT_ROW, tuned_for_cpu
 from relent.dual.measure import Axis
 
@@ -70,9 +70,9 @@ class Rows:
             return part.reshape(*x.shape[:along], fold, size // fold, *x.shape[along + 1 :])
 
         per_row = (x.reshape(1, 1, -1) if self.transposed else x[..., None, None] for x in scalars)
-        partial = _sum_together(terms(*map(cut, self.arranged), *per_row), along)
+        partial = sum_together(terms(*map(cut, self.arranged), *per_row), along)
         if size // fold <= SHORT_ROW // FOLD:
-            return _sum_together(partial, along)
+            return sum_together(partial, along)
         return [x.sum(along) for x in partial]
 
 
@@ -85,8 +85,3 @@ def sum_each(axis: Axis, *terms: Array) -> list[Array]:
     if terms[0].shape[-1] <= 2 * SHORT_ROW:
         return sums(False)
     return tuned_for_cpu(lambda: sums(axis.name is None), lambda: sums(False), terms[0])
-
-
-def _sum_together(terms: Sequence[Array], dimension: int) -> list[Array]:
-    zeros = [np.zeros((), x.dtype) for x in terms]
-    return jax.lax.reduce(list(terms), zeros, lambda a, b: list(map(jax.lax.add, a, b)), (dimension,))

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from relent._failure import isolate
-from relent._inputs import as_float
+from relent._inputs import as_float, cast_floats
 from relent._linalg import divide
 from relent._pytree import pytree, select, static
-from relent.bregman._arrays import all_finite, cast_floats
+from relent.bregman._arrays import all_finite
 from relent.bregman._image import Image, unless
 from relent.bregman.domains import Domain, Polytope, Simplex
 from relent.bregman.geometry import Geometry, default_options

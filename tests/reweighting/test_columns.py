@@ -113,6 +113,15 @@ def test_every_kind_of_target_agrees_with_clarabel(name):
         )
 
 
+def test_one_column_takes_ranges_and_far_soft_targets():
+    values = np.array([0.0, 1, 2, 4])
+    assert relent.solve(values, Between(0, 4)).multiplier == 0
+    assert relent.solve(values, Between(4, 5)).status == Status.BOUNDARY.value
+    assert relent.solve(values, Between(5, 6), on_failure="nan").status == Status.INFEASIBLE.value
+    far = relent.solve(values, Between(1e9, 1e9, 1e-3))
+    np.testing.assert_allclose([far.mean, far.multiplier], [4, (1e9 - 4) / 1e-3], rtol=1e-10)
+
+
 def test_soft_rate_function_and_dual_include_the_price():
     rng = np.random.default_rng(1)
     values, base = rng.normal(size=(ROWS, COLUMNS)), np.ones(ROWS)

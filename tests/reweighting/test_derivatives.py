@@ -118,6 +118,18 @@ def test_groups_and_subject_to(name):
     check_two_orders(constrained, VALUES, 0.3, TABLE, MU @ TABLE + 0.1, BASE)
 
 
+def test_a_radius_that_admits_the_linear_program_has_its_derivatives():
+    def function(rewards, table, limit, base):
+        target = Between(jnp.array([limit[0], -jnp.inf, -9]), jnp.array([limit[0], limit[1], 9]))
+        solution = relent.maximize(rewards, 50.0, subject_to=(table, target), base_weights=base)
+        large = solution.weights > 1e-6
+        return solution._replace(
+            multiplier=0.0, normalizer=0.0, log_weights=jnp.where(large, solution.log_weights, 0)
+        )
+
+    check_two_orders(function, VALUES, TABLE, (MU @ TABLE - 0.2)[:2], BASE)
+
+
 def test_cvar_is_differentiable_in_its_losses_and_level():
     def function(losses, base, cap):
         solution = relent.maximize(
