@@ -44,7 +44,13 @@ def target_frame(rows: Rows, target: Array) -> Frame:
 
 def radius_frame(rows: Rows, groups: Groups, radius: Array) -> Frame:
     high = rows.max(lambda values, *_: values)
-    low = rows.min(lambda values, *_: jnp.where(values == -jnp.inf, jnp.inf, values))
+    lowest = rows.min(lambda values, *_: values)
+    # Masking stores a copy of the values, so it waits until some are removed.
+    low = jax.lax.cond(
+        jnp.any(lowest == -jnp.inf),
+        lambda: rows.min(lambda values, *_: jnp.where(values == -jnp.inf, jnp.inf, values)),
+        lambda: lowest,
+    )
     span = jnp.clip(high - low, tiny(high), huge(high))
     weighted = len(rows.arrays) > 1
     shift = jnp.zeros_like(high)

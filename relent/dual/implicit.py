@@ -127,7 +127,9 @@ def _tangent(problem: Problem, change: Problem, point: Point, outcome: Outcome) 
         divergence += measure.total(finite_or_zero(problem.offset) * weights)
     if isinstance(goal, Radius) and goal.target is not None:
         # At a vertex of the constraints the multipliers are left out, and the scores act as an offset.
-        divergence += jnp.where(outcome.edge[0] != 0, measure.total(finite_or_zero(point.score) * weights), 0)
+        divergence += jnp.where(
+            outcome.edge[0] != 0, measure.total(finite_or_zero(stop_gradient(point.score)) * weights), 0
+        )
     multiplier = move / shape.unit
     normalizer = shift + (
         jnp.sum(multiplier * shape.centre) if problem.has_columns else multiplier * shape.centre
