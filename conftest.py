@@ -1,13 +1,25 @@
 """Strict JAX settings for the tests and the doctests."""
 
+import gc
 import os
 
 # Test workers fill the cores, and contending BLAS threads make small factorizations very slow.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import jax
+import pytest
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_num_cpu_devices", 4)
+# Most of the suite's time would go to optimizing machine code. The manual and the benchmarks run with that on.
+jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def release_compiled_programs():
+    """Each kernel is a memory mapping, and Linux allows a process only about 65,000."""
+    yield
+    jax.clear_caches()
+    gc.collect()

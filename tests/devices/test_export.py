@@ -8,7 +8,34 @@ import numpy as np
 import pytest
 
 import relent
+from relent import gaussian, search
 from tests.devices.calls import CALLS, data
+
+
+def tilts(rewards, table, base):
+    policy, reward = (
+        gaussian.Gaussian(table[0], jnp.diag(base[3:6])),
+        gaussian.Quadratic(-jnp.diag(base[:3]), table[1]),
+    )
+    results = [
+        verb(policy, reward, rewards[0]) for verb in (gaussian.tilt, gaussian.solve, gaussian.maximize)
+    ]
+    numbers = [f(policy, reward, rewards[0]) for f in (gaussian.log_partition, gaussian.rate_function)]
+    numbers += [policy.entropy(), policy.log_prob(policy.sample(jax.random.key(0), 2)).sum()]
+    return sum(numbers) + sum(result.policy.kl(policy) for result in results)
+
+
+def update(rewards, table, base):
+    return search.update(gaussian.Gaussian(table[0], jnp.diag(base[:3])), table, rewards)[0].covariance
+
+
+def contextual(rewards, table, base):
+    strategy = search.ContextualReps(population=len(rewards))
+    state = strategy.init(table[0], base[0], context_size=3)
+    return strategy.tell(state, strategy.ask(jax.random.key(0), state, table), rewards, table)[0].mean
+
+
+PROGRAMS = CALLS | {"gaussian": tilts, "update": update, "contextual": contextual}
 
 
 def lowered(function, *args):
@@ -16,10 +43,10 @@ def lowered(function, *args):
 
 
 @pytest.mark.parametrize(
-    ("name", "rows"), [*((name, 64) for name in CALLS), ("solve", 200_000), ("columns", 200_000)]
+    ("name", "rows"), [*((name, 64) for name in PROGRAMS), ("solve", 200_000), ("columns", 200_000)]
 )
 def test_value_and_gradient_lower_cleanly(name, rows):
-    function = jax.value_and_grad(lambda *args: jnp.sum(CALLS[name](*args) ** 2), (0, 1, 2))
+    function = jax.value_and_grad(lambda *args: jnp.sum(PROGRAMS[name](*args) ** 2), (0, 1, 2))
     with jax.enable_x64(False):
         assert "f64" not in lowered(function, *(x.astype(np.float32) for x in data(rows)))
     program = lowered(function, *(x.astype(np.float32) for x in data(rows)))

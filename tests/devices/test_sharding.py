@@ -13,7 +13,6 @@ from jax.sharding import PartitionSpec as P
 
 import relent
 from tests.devices.calls import CALLS, data
-from tests.quick import quick_jit
 
 
 def mesh_of(kind):
@@ -27,7 +26,7 @@ def with_gradient(function):
         output = function(*args)
         return jnp.sum(output**2), output
 
-    return quick_jit(jax.grad(loss, (0, 1, 2), has_aux=True))
+    return jax.jit(jax.grad(loss, (0, 1, 2), has_aux=True))
 
 
 @functools.cache
@@ -59,7 +58,7 @@ def test_sharded_samples(name, kind):
 @pytest.mark.parametrize("name", ["solve", "columns"])
 def test_long_arrays_sharded_inside_jit_are_not_gathered(name):
     rows = NamedSharding(mesh_of("auto"), P("samples"))
-    function = quick_jit(lambda *args: CALLS[name](*jax.lax.with_sharding_constraint(args, rows)))
+    function = jax.jit(lambda *args: CALLS[name](*jax.lax.with_sharding_constraint(args, rows)))
     assert_only_small_sums(function.lower(*data(200_004)).compile().as_text(), 16)
 
 

@@ -9,7 +9,6 @@ from jax.tree_util import Partial
 
 import relent
 from relent import Between
-from tests.quick import quick_jit
 from tests.reweighting.support import DIVERGENCES
 
 RNG = np.random.default_rng(0)
@@ -33,7 +32,7 @@ def check_two_orders(function, *args, every_mode=False):
 
     mixture = rng.normal(size=jax.eval_shape(flat, point).shape)
     gradient = jax.grad(lambda x: (lambda y: (y @ mixture, y))(flat(x)), has_aux=True)
-    both = quick_jit(lambda x: jax.jvp(gradient, (x,), (direction,)))
+    both = jax.jit(lambda x: jax.jvp(gradient, (x,), (direction,)))
     (slope, _), (bend, change) = both(point)
     ahead, behind = both(point + 2e-6 * direction)[0], both(point - 2e-6 * direction)[0]
     assert np.isfinite(bend).all() and np.abs(bend).max() > 1e-3
@@ -42,13 +41,13 @@ def check_two_orders(function, *args, every_mode=False):
     np.testing.assert_allclose(bend, (ahead[0] - behind[0]) / 4e-6, rtol=1e-4, atol=1e-5)
     if every_mode:
         np.testing.assert_allclose(
-            quick_jit(jax.grad(lambda x: gradient(x)[0] @ direction))(point), bend, rtol=1e-8, atol=1e-10
+            jax.jit(jax.grad(lambda x: gradient(x)[0] @ direction))(point), bend, rtol=1e-8, atol=1e-10
         )
 
         def forward(x):
             return jax.jvp(flat, (x,), (direction,))[1] @ mixture
 
-        assert quick_jit(lambda x: jax.jvp(forward, (x,), (direction,))[1])(point) == pytest.approx(
+        assert jax.jit(lambda x: jax.jvp(forward, (x,), (direction,))[1])(point) == pytest.approx(
             float(bend @ direction), rel=1e-8
         )
 
@@ -168,7 +167,7 @@ def test_degenerate_problems_have_finite_derivatives(verb, name):
             solution.weights @ np.arange(6.0) + solution.divergence + solution.mean + solution.effective_size
         )
 
-    @quick_jit
+    @jax.jit
     def second_order(*args):
         return jax.jvp(
             jax.grad(loss, (0, 1, 2)), args, (np.arange(6.0), np.float64(1), np.cos(np.arange(6.0)))
@@ -211,7 +210,7 @@ def test_a_failed_member_spoils_a_shared_gradient_only_if_it_is_used(columns):
         return jnp.sum(relent.solve(scale * values, targets[0]).weights ** 2)
 
     found, expected = (
-        quick_jit(lambda x, f=f: jax.jvp(jax.grad(f), (x,), (1.0,)))(1.0) for f in (masked, alone)
+        jax.jit(lambda x, f=f: jax.jvp(jax.grad(f), (x,), (1.0,)))(1.0) for f in (masked, alone)
     )
     np.testing.assert_allclose(found, expected, rtol=1e-9)
     for jacobian in (jax.jacfwd, jax.jacrev):
