@@ -13,7 +13,7 @@ jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_num_cpu_devices", 4)
-# Most of the suite's time would go to optimizing machine code. The manual and the benchmarks run with that on.
+# Optimizing machine code would take much of the suite's time. The manual and the benchmarks keep it on.
 jax.config.update("jax_disable_most_optimizations", True)
 
 
