@@ -32,6 +32,11 @@ def known_failure(status: Array) -> bool:
     return value is not None and np.asarray(value).item() > Status.BOUNDARY
 
 
+def concrete(tree: T) -> T:
+    """`tree` without the tracers of `grad`, which hold their values."""
+    return jax.tree.map(lambda x: x.to_concrete_value() if isinstance(x, jax.core.Tracer) else x, tree)
+
+
 def isolate(ok: Array, inputs: T) -> T:
     """`inputs` unchanged, but no derivative of any order, not even NaN, passes unless `ok`."""
     return jax.tree.map(lambda x: jnp.where(ok, x, jax.lax.stop_gradient(x)) if _is_float(x) else x, inputs)

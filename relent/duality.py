@@ -27,7 +27,7 @@ from relent.dual.problem import Target, Tilt
 from relent.dual.solve import solve_dual
 from relent.generators import Divergence
 from relent.solution import assemble
-from relent.status import Status
+from relent.status import Status, is_ok
 
 
 def log_partition(values: Any, multiplier: Any, **base: Unpack[Base]) -> Array:
@@ -110,7 +110,7 @@ def _log_partition(request: Request, axis_name: Hashable | None) -> Array:
 def _rate_function(request: Request, axis_name: Hashable | None) -> Array:
     problem, options, _ = pose(request, False, axis_name)
     point, outcome = solve_dual(problem, options)
-    ok, target = outcome.status <= Status.BOUNDARY.value, problem.goal
+    ok, target = is_ok(outcome.status), problem.goal
     assert isinstance(target, Target)
     value = point.divergence
     if target.softness is not None:

@@ -1,7 +1,5 @@
 """The error for each failed status."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
@@ -9,6 +7,7 @@ from relent._compiled import DEFAULT_MAX_STEPS
 from relent._explain.conflict import infeasible
 from relent._explain.facts import USE_FLOAT64, limits_of
 from relent._explain.invalid import invalid
+from relent._failure import concrete
 from relent._inputs import Names
 from relent._request import Request
 from relent.errors import SolveError
@@ -18,7 +17,7 @@ from relent.status import Status
 
 def explain(request: Request, solution: Solution, names: Names | None, grouped: bool) -> SolveError:
     """The error for a failed `solution`, with the cause, the columns involved and the remedy."""
-    request, solution = jax.tree.map(_concrete, (request, solution))
+    request, solution = concrete((request, solution))
     status = Status(int(solution.status))
     if not getattr(request.values, "is_fully_addressable", True):
         return SolveError(f"{status.name}. For the cause, solve on one host's samples.", solution)
@@ -30,11 +29,6 @@ def explain(request: Request, solution: Solution, names: Names | None, grouped: 
     else:
         message = _unconverged(request, solution)
     return SolveError(f"{status.name}: {message}", solution)
-
-
-def _concrete(x: Any) -> Any:
-    """Under `grad` the arrays are tracers that hold their values."""
-    return jax.lax.stop_gradient(x) if isinstance(x, jax.core.Tracer) else x
 
 
 def _unconverged(request: Request, solution: Solution) -> str:

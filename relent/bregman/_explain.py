@@ -1,8 +1,7 @@
 """Why a projection or a learner's step failed, in words. Everything here runs on concrete values."""
 
-from typing import Any, TypeVar
+from typing import Any
 
-import jax
 import numpy as np
 
 from relent._inputs import as_float, quote
@@ -11,13 +10,6 @@ from relent.bregman.geometry import Geometry
 from relent.bregman.powers import Power
 from relent.bregman.regularizers import Euclidean, Mahalanobis, Potential, Regularizer
 from relent.status import Status
-
-T = TypeVar("T")
-
-
-def concrete(tree: T) -> T:
-    """`tree` without the tracers of `grad`."""
-    return jax.tree.map(lambda x: x.to_concrete_value() if isinstance(x, jax.core.Tracer) else x, tree)
 
 
 def pair_fault(regularizer: Regularizer, domain: Domain | None, like: Any) -> str | None:

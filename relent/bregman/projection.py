@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from relent._failure import OnFailure, check_on_failure, isolate, known_failure, spoil
+from relent._failure import OnFailure, check_on_failure, concrete, isolate, known_failure, spoil
 from relent._inputs import as_float, as_number
 from relent._pytree import pytree
 from relent.bregman._arrays import as_vector
-from relent.bregman._explain import concrete, pair_fault, point_fault, search_fault
+from relent.bregman._explain import pair_fault, point_fault, search_fault
 from relent.bregman._image import unless
 from relent.bregman.domains import Domain
 from relent.bregman.geometry import Geometry, check_pair, default_options, fit

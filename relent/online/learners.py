@@ -9,9 +9,8 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from relent._failure import known_failure
+from relent._failure import concrete, known_failure
 from relent._inputs import as_array, as_float
-from relent.bregman._explain import concrete
 from relent.bregman.domains import Domain
 from relent.bregman.geometry import check_pair
 from relent.bregman.regularizers import Regularizer

@@ -10,10 +10,9 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from relent._failure import isolate, known_failure
+from relent._failure import concrete, isolate, known_failure
 from relent._inputs import as_array, as_float, cast_floats
 from relent.bregman._arrays import all_finite
-from relent.bregman._explain import concrete
 from relent.errors import SolveError
 from relent.online._explain import round_fault, start_fault
 from relent.online._rounds import Rule, begin
