@@ -1,4 +1,4 @@
-"""Strict JAX settings for the tests and the doctests."""
+"""JAX's settings for the tests and the doctests: strict ones, or with `--as-users` JAX's own."""
 
 import gc
 import os
@@ -9,12 +9,19 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import jax
 import pytest
 
-jax.config.update("jax_enable_x64", True)
-jax.config.update("jax_numpy_rank_promotion", "raise")
-jax.config.update("jax_numpy_dtype_promotion", "strict")
-jax.config.update("jax_num_cpu_devices", 4)
-# Optimizing machine code would take much of the suite's time. The manual and the benchmarks keep it on.
-jax.config.update("jax_disable_most_optimizations", True)
+
+def pytest_addoption(parser):
+    parser.addoption("--as-users", action="store_true", help="optimize code and allow implicit promotion")
+
+
+def pytest_configure(config):
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_num_cpu_devices", 4)
+    if not config.getoption("--as-users"):
+        jax.config.update("jax_numpy_rank_promotion", "raise")
+        jax.config.update("jax_numpy_dtype_promotion", "strict")
+        # Optimizing machine code would take much of the suite's time.
+        jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture(autouse=True, scope="module")
