@@ -5,16 +5,14 @@ move to make up for that, which is one solve with the dual's Hessian. The rule i
 of the solution, so differentiating it again gives higher derivatives.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.custom_derivatives import SymbolicZero
-from jax.interpreters import ad
 from jax.lax import stop_gradient
 
+from relent._custom import dense, is_zero, with_derivative
 from relent._linalg import divide, finite_or_zero, huge, matmul, tiny
 from relent.dual.hessian import Design, pseudo_inverse_root
 from relent.dual.iterate import rounding
@@ -22,10 +20,14 @@ from relent.dual.measure import combine
 from relent.dual.problem import Outcome, Point, Problem, Radius, Size, Target, Tilt
 
 
-@jax.custom_jvp
 def differentiable(problem: Problem, point: Point, outcome: Outcome) -> Point:
     """`point`, which solves `problem`, as a differentiable function of it."""
-    return point
+    return with_derivative(_rule, (problem, outcome), point)
+
+
+def _rule(inputs: tuple[Problem, Outcome], point: Point, tangents: tuple[Problem, Any]) -> Point:
+    problem, outcome = inputs
+    return _tangent(problem, tangents[0], _without_far_padding(problem, point, outcome), outcome)
 
 
 class _Geometry(NamedTuple):
@@ -47,15 +49,6 @@ class _Push(NamedTuple):
     weights: Array
     mean: Array
     divergence: Array
-
-
-@functools.partial(differentiable.defjvp, symbolic_zeros=True)
-def _differentiable_jvp(
-    primals: tuple[Problem, Point, Outcome], tangents: tuple[Any, ...]
-) -> tuple[Point, Point]:
-    problem, _, outcome = primals
-    point = differentiable(*primals)
-    return point, _tangent(problem, tangents[0], _without_far_padding(problem, point, outcome), outcome)
 
 
 def _without_far_padding(problem: Problem, point: Point, outcome: Outcome) -> Point:
@@ -97,7 +90,7 @@ def _tangent(problem: Problem, change: Problem, point: Point, outcome: Outcome) 
     # The change of the mean at fixed λ. The shift in ν drops out, because levers average to zero.
     pushed = push.weights + shape.stiffness * (push.score - push.bent)
     coasting = push.mean + shape.unit * measure.weigh(pushed, shape.lever)
-    d_goal = jax.tree.map(_dense, change.goal, is_leaf=_is_zero)
+    d_goal = dense(change.goal)
     aim, held = coasting, jnp.zeros_like(outcome.free)
     if isinstance(goal, Tilt):
         move = jnp.where(outcome.free, d_goal.multiplier, 0) * shape.unit
@@ -171,7 +164,7 @@ def _push(problem: Problem, change: Problem, point: Point) -> _Push:
         values = jnp.where(jnp.isfinite(problem.values), change.values, 0)
         score, mean = score + combine(values, point.multiplier), measure.weigh(point.weights, values)
     if _moves(change.generator):
-        parameters = jax.tree.map(_dense, change.generator, is_leaf=_is_zero)
+        parameters = dense(change.generator)
         density, bent = generator.drift(parameters, point.density)
         density = jnp.where(point.score > -jnp.inf, density, 0)
         weights = measure.weights * density
@@ -181,14 +174,14 @@ def _push(problem: Problem, change: Problem, point: Point) -> _Push:
         )
     if _moves(change.measure.weights) or _moves(change.measure.log_weights):
         if measure.kind == "log":
-            base = point.weights * _dense(change.measure.log_weights)
+            base = point.weights * dense(change.measure.log_weights)
         else:
-            base = point.density * _dense(change.measure.weights)
+            base = point.density * dense(change.measure.weights)
         weights = weights + base
         if generator.is_kl:
             # f(ξ) − y·ξ is 1 − ξ, and the base weights keep their sum.
             return _Push(score, bent, density, weights, mean, -measure.total(base))
-        cost += measure.total(_dense(change.measure.weights) * finite_or_zero(generator.value(point.density)))
+        cost += measure.total(dense(change.measure.weights) * finite_or_zero(generator.value(point.density)))
     return _Push(
         score, bent, density, weights, mean, cost - measure.total(finite_or_zero(point.score) * weights)
     )
@@ -232,13 +225,5 @@ def _solve(problem: Problem, shape: _Geometry, outcome: Outcome, give: Array, ri
     return move if measure.name is None else jax.lax.pmean(move, measure.name)
 
 
-def _is_zero(tangent: Any) -> bool:
-    return isinstance(tangent, SymbolicZero)
-
-
 def _moves(tangent: Any) -> bool:
-    return not all(map(_is_zero, jax.tree.leaves(tangent, is_leaf=_is_zero)))
-
-
-def _dense(tangent: Any) -> Array:
-    return ad.zeros_like_aval(tangent.aval) if _is_zero(tangent) else tangent
+    return not all(map(is_zero, jax.tree.leaves(tangent)))

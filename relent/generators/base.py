@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from relent._custom import dense, with_derivative
 from relent._linalg import finite_or_zero, huge
 
 
@@ -99,7 +100,8 @@ class Divergence(abc.ABC):
 
     def conjugate(self, slope: Array) -> Array:
         """`f*(y) = sup_ξ (y·ξ − f(ξ))`, which is `inf` past a pole."""
-        density = _density_at(self, slope)
+        fixed, at = jax.lax.stop_gradient((self, slope))
+        density = with_derivative(_density_rule, (self, slope), fixed.density(at - fixed.origin))
         finite = jnp.isfinite(density)
         density = jnp.where(finite, density, 1)
         return jnp.where(
@@ -107,13 +109,7 @@ class Divergence(abc.ABC):
         )
 
 
-@jax.custom_jvp
-def _density_at(generator: Divergence, slope: Array) -> Array:
-    return generator.density(slope - generator.origin)
-
-
-@_density_at.defjvp
-def _density_at_jvp(primals: tuple[Any, Array], tangents: tuple[Any, Array]) -> tuple[Array, Array]:
-    generator, density = primals[0], _density_at(*primals)
-    pinned, bent = generator.drift(tangents[0], finite_or_zero(density))
-    return density, pinned + generator.curvature(density) * (tangents[1] - bent)
+def _density_rule(inputs: tuple[Divergence, Array], density: Array, tangents: Any) -> Array:
+    generator, (parameters, slope) = inputs[0], dense(tangents)
+    pinned, bent = generator.drift(parameters, finite_or_zero(density))
+    return pinned + generator.curvature(density) * (slope - bent)

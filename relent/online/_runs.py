@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
+from relent._custom import partial_jvp
 from relent._loops import when
-from relent.bregman._fixed_point import partial_jvp
 from relent.bregman.geometry import Geometry, is_softmax
 from relent.bregman.powers import Power
 from relent.online._experts import run_experts
