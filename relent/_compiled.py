@@ -2,18 +2,22 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Hashable
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from relent._inputs import as_float, cast_floats
+from relent._linalg import stored
 from relent._request import Request
 from relent._root import default_tolerance
 from relent.dual.measure import Axis, base_measure
-from relent.dual.problem import Options, Problem, Radius, Size, Target, Tilt
+from relent.dual.problem import Noise, Options, Problem, Radius, Size, Target, Tilt
 from relent.dual.solve import solve_dual
+from relent.dual.weighing import encloses_mass
 from relent.generators import KL
 from relent.solution import Solution, assemble
 
@@ -40,11 +44,13 @@ def pose(
     floats = [as_float(x) for x in samples if jnp.issubdtype(x.dtype, jnp.floating)] or [as_float(samples[0])]
     widest = max(floats, key=lambda x: x.dtype.itemsize)
     dtype, generator = widest.dtype, cast_floats(request.divergence or KL(), widest)
+    if request.slack is None:
+        request = request._replace(slack=_own_slack(request, dtype))
     request = jax.tree.map(lambda x: as_float(x, dtype), request._replace(divergence=None))
-    # XLA would otherwise spend seconds folding sums over data that the caller's `jit` closed over.
-    data = (request.values, request.weights, request.log_weights, request.constraints)
-    values, weights, log_weights, constraints = jax.tree.map(jax.lax.optimization_barrier, data)
-    goal, (origin, constraint_origin) = request.goal, request.origins
+    request, generator = stored((request, generator))
+    values, constraints = request.values, request.constraints
+    weights, log_weights = request.weights, request.log_weights
+    goal, (origin, constraint_origin, *errors) = request.goal, request.rounding
 
     rewards = values if grouped or values.ndim == 1 else values[:, 0]
     keep = None
@@ -67,9 +73,30 @@ def pose(
 
     tolerance = default_tolerance(values) if request.tolerance is None else request.tolerance
     max_steps = DEFAULT_MAX_STEPS if request.max_steps is None else jnp.minimum(request.max_steps, 1e9)
-    options = Options(jnp.asarray(tolerance, dtype), jnp.asarray(max_steps).astype(jnp.int32), request.start)
-    valid = measure.valid & generator.is_valid(values)
+    target_origin = origin if constraints is None else constraint_origin
+    noise = Noise(*(0.0 if x is None else x for x in (request.slack, target_origin, *errors)))
+    options = Options(
+        jnp.asarray(tolerance, dtype), jnp.asarray(max_steps).astype(jnp.int32), request.start, noise
+    )
+    valid = measure.valid & generator.is_valid(values) & encloses_mass(generator, measure)
     return Problem(values, dataclasses.replace(measure, valid=valid), generator, goal), options, origin
+
+
+def target_slack(rows: int, table: DTypeLike, result: DTypeLike) -> float:
+    """How far, relative to its size, a weighted mean of so many `rows` may be off from rounding alone.
+
+    The weights may be a result, which sums to 1 within its tolerance, and the table may have been summed
+    one row at a time. Beyond the cap, a miss is more likely a mistake in the target.
+    """
+    coarse, own = (float(jnp.finfo(dtype).eps) for dtype in (result, table))
+    return min(max(coarse**0.75, math.sqrt(rows) * coarse, rows * own / 4), 3e-4)
+
+
+def _own_slack(request: Request, dtype: DTypeLike) -> float:
+    """`target_slack` for a request solved in `dtype`. A float32 target is no finer beside float64 values."""
+    leaves = [jax.typeof(x) for x in jax.tree.leaves(request.goal)]
+    narrow = any(x.dtype == jnp.float32 and not x.weak_type for x in leaves)
+    return target_slack(len(request.values), dtype, jnp.float32 if narrow else dtype)
 
 
 def _per_sample(arrays: tuple[Array | None, Array | None], like: Array) -> tuple[Array | None, Array | None]:

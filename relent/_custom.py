@@ -32,10 +32,10 @@ def with_derivative(rule: Callable[[Any, T, Any], T], inputs: Any, outputs: T) -
             moving[index] if index in moving else SymbolicZero(jax.typeof(x).to_tangent_aval())
             for index, x in enumerate(given)
         ]
-        trees = input_tree.unflatten(given), output_tree.unflatten(found), input_tree.unflatten(tangents)
+        trees = map(jax.tree.unflatten, (input_tree, output_tree, input_tree), (given, found, tangents))
         return jax.tree.leaves(rule(*trees))
 
-    return output_tree.unflatten(_identity.bind(*given, *found, count=len(given), rule=flat_rule))
+    return jax.tree.unflatten(output_tree, _identity.bind(*given, *found, count=len(given), rule=flat_rule))
 
 
 def is_zero(tangent: Any) -> bool:
@@ -54,7 +54,7 @@ def partial_jvp(function: Callable[[Any], Any], tree: Any, tangent: Any) -> tupl
     moving = {index: change for index, change in enumerate(jax.tree.leaves(tangent)) if not is_zero(change)}
 
     def of_moving(moved: dict[int, Any]) -> Any:
-        return function(structure.unflatten([moved.get(index, x) for index, x in enumerate(leaves)]))
+        return function(jax.tree.unflatten(structure, [moved.get(i, x) for i, x in enumerate(leaves)]))
 
     return jax.jvp(of_moving, ({index: leaves[index] for index in moving},), (moving,))
 

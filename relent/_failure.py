@@ -28,8 +28,11 @@ def check_on_failure(on_failure: str) -> None:
 
 def known_failure(status: Array) -> bool:
     """Whether `status` is concrete and is not ok. It is concrete under `grad`, but not `jit` or `vmap`."""
-    value = status.to_concrete_value() if isinstance(status, jax.core.Tracer) else status
-    return value is not None and np.asarray(value).item() > Status.BOUNDARY
+    value = concrete(status)
+    if value is None or np.asarray(value).item() <= Status.BOUNDARY:
+        return False
+    # A call on constants has run at once, even inside the caller's `jit`, where this sum is traced.
+    return concrete(jnp.add(value, 0)) is not None
 
 
 def concrete(tree: T) -> T:

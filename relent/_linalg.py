@@ -1,6 +1,7 @@
 """Products at full precision, and the guarded arithmetic that every solver needs."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,26 @@ import numpy as np
 from jax import Array
 from jax.sharding import PartitionSpec
 from jax.typing import ArrayLike
+
+T = TypeVar("T")
+
+
+@jax.custom_jvp
+def stored(tree: T) -> T:
+    """`tree`, computed once and kept in memory, so that every kernel reads the same bits.
+
+    XLA would otherwise repeat a caller's `a * b` in each kernel that uses it, with different rounding, and
+    spend seconds folding sums over constants. Its CPU backend fuses through a barrier, but not a branch.
+    """
+    barrier = jax.lax.optimization_barrier
+
+    def through_branch() -> T:
+        return jax.lax.cond(barrier(np.True_), lambda: tree, lambda: jax.tree.map(barrier, tree))
+
+    return jax.lax.platform_dependent(cpu=through_branch, default=lambda: jax.tree.map(barrier, tree))
+
+
+stored.defjvp(lambda primals, tangents: (stored(*primals), tangents[0]))
 
 
 def matmul(a: Array, b: Array) -> Array:

@@ -27,18 +27,24 @@ LONG_ROW = 2**16
 CACHE_BLOCK = 2**19
 
 
-def ready_to_share(x: Any) -> Any:
+def ready_to_share(x: Any, dtype: Any = None) -> Any:
     """A large NumPy array in a buffer that the CPU device can use in place.
 
     JAX would copy it into fresh small pages, which takes up to five times as long as NumPy's own copy.
     """
     if type(x) is not np.ndarray or x.nbytes < 2**25 or jax.default_backend() != "cpu":
         return x
-    dtype = jax.dtypes.canonicalize_dtype(x.dtype)
+    dtype = np.dtype(dtype or jax.dtypes.canonicalize_dtype(x.dtype))
     memory = np.empty(x.size * dtype.itemsize + 64, np.uint8)
     aligned = np.ndarray(x.shape, dtype, memory.data, offset=-memory.ctypes.data % 64)
     aligned[...] = x
     return aligned
+
+
+def float64_device() -> Any:
+    """Where to compute in float64, which a TPU lacks."""
+    on_tpu = jax.default_backend() == "tpu"
+    return jax.local_devices(backend="cpu")[0] if on_tpu else jax.config.jax_default_device  # type: ignore[attr-defined]
 
 
 def on_one_device(x: jax.Array) -> bool:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Hashable
 from typing import Any, NamedTuple, TypedDict
 
-import jax
 import numpy as np
 
 from relent._inputs import Names, as_array, as_number, by_name, column_names, is_labelled
@@ -24,6 +23,22 @@ class Base(TypedDict, total=False):
     axis_name: Hashable | None
 
 
+class Rounding(NamedTuple):
+    """What was done to float64 host data to pass it in float32. None stands for nothing.
+
+    Attributes:
+        origin: What was subtracted from the values.
+        constraint_origin: What was subtracted from the constraints.
+        values: The relative error of what was left of both.
+        target: The absolute error of the target.
+    """
+
+    origin: Any = None
+    constraint_origin: Any = None
+    values: Any = None
+    target: Any = None
+
+
 class Request(NamedTuple):
     """The arrays of one call. None stands for a default.
 
@@ -31,7 +46,7 @@ class Request(NamedTuple):
         values: The samples, or the rewards if there are `constraints`.
         goal: What fixes the multiplier.
         constraints: The `(n,)` or `(n, k)` values that `maximize` is subject to.
-        origins: What was subtracted from `values` and from `constraints`.
+        slack: How far, relative to its size, a target that was computed from the values may be off.
     """
 
     values: Any
@@ -40,10 +55,11 @@ class Request(NamedTuple):
     log_weights: Any = None
     divergence: Divergence | None = None
     constraints: Any = None
-    origins: tuple[Any, Any] = (None, None)
+    rounding: Rounding = Rounding()
     start: Any = None
     tolerance: Any = None
     max_steps: Any = None
+    slack: Any = None
 
 
 def read_samples(data: Any, argument: str, ranks: tuple[int, ...], layout: str) -> tuple[Any, Names | None]:
@@ -107,14 +123,6 @@ def read_base(base_weights: Any, base_log_weights: Any, rows: tuple[int, ...], o
     array = as_array(data, argument)
     if np.shape(array) not in (rows, rows[-1:]):
         raise ValueError(f"{argument} must have shape {rows}, one for each sample, not {np.shape(array)}.")
-    if loses_precision(array):
-        # Their scale is free, and need not fit float32.
-        top = np.max(
-            array, axis=-1, keepdims=True, where=np.isfinite(array), initial=-1e300 if in_logs else 1e-300
-        )
-        array = (
-            np.maximum(array - top, np.where(np.isfinite(array), -1e38, array)) if in_logs else array / top
-        )
     return (None, array) if in_logs else (array, None)
 
 
@@ -151,11 +159,6 @@ def read_effort(tolerance: Any, max_steps: Any) -> tuple[Any, Any]:
         if isinstance(max_steps, float) and not max_steps >= 0:
             raise ValueError(f"max_steps must not be negative, but is {max_steps}.")
     return tolerance, max_steps
-
-
-def loses_precision(array: Any) -> bool:
-    """Whether `array` is float64 host data that JAX will round to float32."""
-    return type(array) is np.ndarray and array.dtype.char == "d" and not jax.enable_x64.value
 
 
 def _check_shape(array: Any, argument: str, values: Any, shapes: tuple[tuple[int, ...], ...]) -> None:

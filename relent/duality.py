@@ -1,18 +1,18 @@
 """The log-partition function, its Legendre transform and the dual objective, as plain numbers."""
 
 import functools
-from collections.abc import Hashable
-from typing import Any, Unpack
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from relent._compiled import pose
+from relent._evaluate import evaluate
 from relent._failure import isolate, spoil
-from relent._inputs import as_float, as_number
+from relent._inputs import as_number
 from relent._linalg import finite_or_zero
-from relent._recentre import recentre
 from relent._request import (
     Base,
     Request,
@@ -22,19 +22,25 @@ from relent._request import (
     read_samples,
     read_target,
 )
-from relent.dual.measure import combine
-from relent.dual.problem import Target, Tilt
+from relent.dual.measure import Measure, combine
+from relent.dual.problem import Target, Tilt, verdict
 from relent.dual.solve import solve_dual
 from relent.generators import Divergence
 from relent.solution import assemble
 from relent.status import Status, is_ok
 
 
+class _Value(NamedTuple):
+    value: Array
+    status: Array
+
+
 def log_partition(values: Any, multiplier: Any, **base: Unpack[Base]) -> Array:
     """`ψ(λ) = log Σ μ_i exp(λ·R_i)`, with `μ` normalized to sum to 1.
 
     `values` is `(n,)` or `(n, k)` and `multiplier` is `()` or `(k,)`. The keywords are `base_weights`,
-    `base_log_weights` and `axis_name`, as for `solve`. Input that `tilt` refuses gives NaN.
+    `base_log_weights` and `axis_name`, as for `solve`. Input that `tilt` refuses gives NaN. For
+    `λ > 0` a value of `−inf` adds nothing to the sum, but keeps its share of `μ`.
 
     >>> print(f"{log_partition([-1.0, 1.0], 1.0):.5f}")  # log cosh 1
     0.43378
@@ -42,7 +48,7 @@ def log_partition(values: Any, multiplier: Any, **base: Unpack[Base]) -> Array:
     array, _ = read_samples(values, "values", (1, 2), "(n,) or (n, k)")
     goal = Tilt(read_matching(multiplier, "multiplier", array, values))
     request, axis_name = _request(Request(array, goal), values, None, **base)
-    return _log_partition(recentre(request, False), axis_name)
+    return _evaluate(_log_partition, request, axis_name)
 
 
 def rate_function(
@@ -61,7 +67,7 @@ def rate_function(
     request, axis_name = _request(
         Request(array, read_target(target, array, values)), values, divergence, **base
     )
-    return _rate_function(recentre(request, False), axis_name)
+    return _evaluate(_rate_function, request, axis_name)
 
 
 def dual_value(
@@ -82,7 +88,7 @@ def dual_value(
     request, axis_name = _request(
         Request(array, read_target(target, array, values)), values, divergence, **base
     )
-    return _dual_value(request, duals, axis_name)
+    return _evaluate(_dual_value, request._replace(start=duals), axis_name)
 
 
 def _request(
@@ -100,14 +106,48 @@ def _request(
     return request._replace(weights=weights, log_weights=log_weights, divergence=generator), axis_name
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _log_partition(request: Request, axis_name: Hashable | None) -> Array:
+def _evaluate(
+    function: Callable[[Request, Hashable | None], _Value], request: Request, axis_name: Hashable | None
+) -> Array:
+    return evaluate(_compiled(function, axis_name), request, False, axis_name).value
+
+
+@functools.cache
+def _compiled(function: Callable[..., _Value], axis_name: Hashable | None) -> Callable[[Request], _Value]:
+    return jax.jit(functools.partial(function, axis_name=axis_name))
+
+
+def _log_partition(request: Request, axis_name: Hashable | None) -> _Value:
     problem, options, origin = pose(request, False, axis_name)
-    return assemble(problem, *solve_dual(problem, options), origin, False).normalizer
+    solution = assemble(problem, *solve_dual(problem, options), origin, False)
+    if problem.has_columns:
+        return _Value(solution.normalizer, solution.status)
+    # The tilt normalizes μ over the samples that `−inf` has left in, and ψ over all of them.
+    whole = pose(request._replace(goal=Tilt(0.0)), False, axis_name)[0].measure  # type: ignore[arg-type]
+    kept = (problem.values != -jnp.inf) | ~(problem.goal[0] > 0)
+    log_share, empty = _log_share(whole, kept), ~whole.any(whole.support & kept) & whole.valid
+    return _Value(jnp.where(empty, -jnp.inf, solution.normalizer + log_share), solution.status)
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _rate_function(request: Request, axis_name: Hashable | None) -> Array:
+def _log_share(measure: Measure, kept: Array) -> Array:
+    """`log Σ μ` over the `kept` samples: exactly 0 if that is all of them, and 0 if it is none."""
+    if measure.kind == "log":
+        logs = jnp.where(kept, measure.log_weights, -jnp.inf)
+        top = finite_or_zero(measure.max(jax.lax.stop_gradient(logs)))
+        inside, outside = (
+            measure.total(jnp.exp(logs - top)),
+            measure.total(jnp.where(kept, 0, measure.weights)),
+        )
+    else:
+        top = jnp.zeros(1, measure.weights.dtype)
+        inside, outside = (measure.total(jnp.where(x, measure.weights, 0)) for x in (kept, ~kept))
+    most = outside < 0.5
+    return jnp.where(
+        most, jnp.log1p(-jnp.where(most, outside, 0)), top[0] + jnp.log(jnp.where(inside > 0, inside, 1))
+    )
+
+
+def _rate_function(request: Request, axis_name: Hashable | None) -> _Value:
     problem, options, _ = pose(request, False, axis_name)
     point, outcome = solve_dual(problem, options)
     ok, target = is_ok(outcome.status), problem.goal
@@ -116,17 +156,16 @@ def _rate_function(request: Request, axis_name: Hashable | None) -> Array:
     if target.softness is not None:
         value += jnp.sum(isolate(ok, target.softness) * point.multiplier**2) / 2
     fill = jnp.where(outcome.status == Status.INFEASIBLE.value, jnp.inf, jnp.nan)
-    return spoil(
-        ok, value, (problem.values, problem.measure.weights, problem.generator, target), fill, axis_name
-    )
+    inputs = problem.values, problem.measure.weights, problem.generator, target
+    return _Value(spoil(ok, value, inputs, fill, axis_name), outcome.status)
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _dual_value(request: Request, duals: tuple[Array, Array], axis_name: Hashable | None) -> Array:
-    problem, _, _ = pose(request, False, axis_name)
+def _dual_value(request: Request, axis_name: Hashable | None) -> _Value:
+    problem, options, origin = pose(request, False, axis_name)
     measure, generator, target = problem.measure, problem.generator, problem.goal
     assert isinstance(target, Target)
-    multiplier, normalizer = (as_float(x, problem.values.dtype) for x in duals)
+    multiplier, normalizer = options.start  # type: ignore[misc]
+    normalizer -= 0 if origin is None else jnp.sum(multiplier * origin)
     slope = combine(finite_or_zero(problem.values), multiplier) - normalizer
     # A sample of zero weight is kept for the derivative in that weight, unless its term is infinite.
     counted = measure.support | (
@@ -138,4 +177,5 @@ def _dual_value(request: Request, duals: tuple[Array, Array], axis_name: Hashabl
     else:
         expected = measure.total(measure.weights * generator.conjugate(slope))
     value = target.least(multiplier) - jnp.sum(target.give * multiplier**2) / 2 - normalizer - expected
-    return spoil(problem.is_valid & target.is_valid, value, (request, duals), jnp.nan, axis_name)
+    valid = problem.is_valid & target.is_valid
+    return _Value(spoil(valid, value, request, jnp.nan, axis_name), verdict(valid, False, False, True))

@@ -6,11 +6,10 @@ Each finds weights `π_i = μ_i ξ_i` of the form `ξ_i = f*'(λ·R_i − ν)`, 
 from typing import Any, Unpack
 
 from relent._compiled import compiled
+from relent._evaluate import evaluate
 from relent._explain import explain
 from relent._failure import OnFailure, check_on_failure, known_failure
 from relent._inputs import Names, as_number
-from relent._platform import ready_to_share
-from relent._recentre import recentre
 from relent._request import (
     Base,
     Request,
@@ -156,9 +155,7 @@ def _run(
     on_failure, axis_name = keywords.get("on_failure", "raise"), keywords.get("axis_name")
     if keywords:
         request = _with_keywords(verb, request, owner, grouped, keywords)
-    reweight = compiled(on_failure == "base", grouped, axis_name)
-    centred = recentre(request, grouped)
-    solution = reweight(Request(ready_to_share(centred.values), *centred[1:]))
+    solution = evaluate(compiled(on_failure == "base", grouped, axis_name), request, grouped, axis_name)
     if on_failure == "raise" and axis_name is None and known_failure(solution.status):
         raise explain(request, solution, names, grouped)
     return solution

@@ -91,7 +91,10 @@ def assemble(
     def fields(point: Point, edge: Array) -> list[Array]:
         mean, normalizer = point.mean, point.normalizer[..., 0]
         if origin is not None:
-            mean, normalizer = mean + origin, normalizer + jnp.sum(point.multiplier * origin)
+            # A column's origin adds to every score, and a group's to its own.
+            shifts = point.multiplier * origin
+            mean += origin if problem.has_columns else jnp.mean(origin)
+            normalizer += jnp.sum(shifts) if problem.has_columns else shifts.reshape(normalizer.shape)
         log_density = point.score if problem.generator.is_kl else log_or_minus_inf(point.density)
         present = measure.support & (log_density > -jnp.inf)
         log_weights = jnp.where(present, measure.log_weights + log_density, -jnp.inf)

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from relent._compiled import compiled
+from relent._evaluate import evaluate
 from relent._explain.facts import limits_of, name_columns, support_of
 from relent._inputs import Names
-from relent._recentre import recentre
 from relent._request import Request
 from relent.dual.problem import Target
 from relent.solution import Solution
@@ -61,7 +61,7 @@ def infeasible(request: Request, solution: Solution, names: Names | None) -> tup
 
 
 def _solve(request: Request, *limits: Any) -> Solution:
-    return compiled(False, False, None)(recentre(request._replace(goal=Target(*limits)), False))
+    return evaluate(compiled(False, False, None), request._replace(goal=Target(*limits)), False, None)
 
 
 def _shrink(

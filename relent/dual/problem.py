@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from relent._linalg import epsilon
 from relent._pytree import pytree, static
 from relent.dual.measure import Measure
 from relent.generators import Divergence
@@ -154,12 +155,38 @@ class Outcome(NamedTuple):
     unit: Array
 
 
+class Noise(NamedTuple):
+    """What is known of the rounding in a problem's numbers.
+
+    Attributes:
+        slack: How far, relative to its size, a target that was computed from the values may be off.
+        origin: What has been subtracted from that target.
+        values: The relative error of the values, if they were rounded after the user passed them.
+        target: The absolute error of the target, if it was.
+    """
+
+    slack: Array | float = 0.0
+    origin: Array | float = 0.0
+    values: Array | float = 0.0
+    target: Array | float = 0.0
+
+    def around(self, level: Array) -> Array:
+        """How far a computed mean may lie from `level`, if that is the exact one."""
+        return jnp.maximum(self.slack * jnp.abs(level + self.origin), 4 * epsilon(level) * jnp.abs(level))
+
+    def past(self, edge: Array, span: Array) -> Array:
+        """How far beyond the `edge` of a range of length `span` a target still counts as on it."""
+        most = jnp.maximum(1e-3 * span, 4 * epsilon(edge) * jnp.abs(edge))
+        return jnp.where(span > 0, jnp.minimum(self.around(edge), most), self.around(edge))
+
+
 class Options(NamedTuple):
-    """How hard to try, and the multiplier to start from (None for no preference)."""
+    """How hard to try, the multiplier to start from (None for no preference), and the data's rounding."""
 
     tolerance: Array | float
     max_steps: Array | int
     start: Array | None = None
+    noise: Noise = Noise()
 
 
 def verdict(valid: Array, infeasible: Array | bool, boundary: Array | bool, converged: Array | bool) -> Array:

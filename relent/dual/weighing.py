@@ -120,6 +120,14 @@ def has_unit_mass(mass: Array) -> Array:
     return jnp.all(jnp.abs(mass - 1) <= 4 * default_tolerance(mass))
 
 
+def encloses_mass(generator: Divergence, measure: Measure) -> Array | bool:
+    """Whether some densities within the generator's limits give weights that sum to 1."""
+    if not generator.is_bounded:
+        return True
+    least, most = (measure.sum(jnp.where(measure.support, measure.weights * x, 0)) for x in generator.limits)
+    return jnp.all((least <= 1 + default_tolerance(least)) & (most >= 1 - default_tolerance(most)))
+
+
 def has_pole(generator: Divergence, measure: Measure) -> Array:
     """Whether the density becomes infinite as the score rises to zero."""
     unlimited = jnp.asarray(generator.limits[1] == jnp.inf)

@@ -50,7 +50,7 @@ class Bounded(Divergence):
         return self.divergence.unclipped
 
     def is_valid(self, like: Array) -> ArrayLike:
-        return jnp.all(self.lower <= 1) & jnp.all(self.upper >= 1) & self.divergence.is_valid(like)
+        return jnp.all(self.lower <= self.upper) & self.divergence.is_valid(like)
 
     def forbids_zero(self, like: Array) -> ArrayLike:
         return jnp.all(self.lower <= 0) & self.divergence.forbids_zero(like)

@@ -1,0 +1,86 @@
+"""Running a compiled function on a request, in the precision that its data need."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, Protocol, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from relent._compiled import target_slack
+from relent._platform import ready_to_share
+from relent._precision import finished, in_float64, is_traced, loses_precision, owned
+from relent._request import Request
+from relent._rounding import note_target_rounding, round_samples
+from relent.status import Status
+
+# For a float64 solve whose result is rounded to float32: well below that rounding.
+_WIDENED_TOLERANCE = 1e-9
+
+
+class _HasStatus(Protocol):
+    @property
+    def status(self) -> Array: ...
+
+
+T = TypeVar("T", bound=_HasStatus)
+
+
+def evaluate(
+    function: Callable[[Request], T], request: Request, grouped: bool, axis_name: Hashable | None
+) -> T:
+    """`function(request)`, in the dtype that JAX gives the samples.
+
+    Unless the call is traced, samples on the host are solved in float64 if they are float64, or if float32
+    does not converge. The result is then ready, so the caller may reuse its buffers.
+    """
+    samples = [x for x in (request.values, request.constraints) if x is not None]
+    wide = any(map(loses_precision, samples))
+    single = not jax.enable_x64.value or all(x.dtype.itemsize <= 4 for x in samples)
+    if not any(isinstance(x, np.ndarray) for x in jax.tree.leaves(request)):
+        return function(note_target_rounding(request) if single else request)
+    traced = axis_name is not None or is_traced(request)
+    if wide and not traced:
+        return _widened(function, request)
+
+    rounded = round_samples(request, grouped) if wide else request
+    rounded = _fit_base_weights(note_target_rounding(rounded)) if single else rounded
+    if traced:
+        return function(owned(rounded))
+    with jax.core.eval_context():
+        result = finished(function(rounded._replace(values=ready_to_share(rounded.values))))
+    on_host = all(isinstance(x, np.ndarray) for x in samples)
+    if single and on_host and np.asarray(result.status) == Status.NOT_CONVERGED.value:
+        return _widened(function, request)
+    return result
+
+
+def _widened(function: Callable[[Request], T], request: Request) -> T:
+    table = request.values if request.constraints is None else request.constraints
+    widened = request._replace(
+        values=ready_to_share(request.values.astype(float, copy=False), np.float64)
+        if isinstance(request.values, np.ndarray)
+        else request.values,
+        tolerance=_WIDENED_TOLERANCE if request.tolerance is None else request.tolerance,
+        slack=target_slack(len(table), table.dtype, np.float32),
+    )
+    return in_float64(function, widened)
+
+
+def _fit_base_weights(request: Request) -> Request:
+    """`request` with float64 base weights in a form that float32 can hold. Their scale is free."""
+    weights, logs = request.weights, request.log_weights
+    if _is_float64(weights):
+        weights = weights / np.max(weights, -1, keepdims=True, where=np.isfinite(weights), initial=1e-300)
+        if not np.any((weights > 0) & (weights < 1e-30)):
+            return request._replace(weights=weights)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return request._replace(weights=None, log_weights=np.log(weights))
+    if _is_float64(logs):
+        top = np.max(logs, -1, keepdims=True, where=np.isfinite(logs), initial=-1e300)
+        return request._replace(log_weights=np.maximum(logs - top, np.where(np.isfinite(logs), -1e38, logs)))
+    return request
+
+
+def _is_float64(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype == np.float64
