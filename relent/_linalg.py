@@ -28,7 +28,7 @@ def stored(tree: T) -> T:
     return jax.lax.platform_dependent(cpu=through_branch, default=lambda: jax.tree.map(barrier, tree))
 
 
-stored.defjvp(lambda primals, tangents: (stored(*primals), tangents[0]))
+stored.defjvp(lambda primals, tangents: (stored(*primals), tangents[0]), symbolic_zeros=True)
 
 
 def matmul(a: Array, b: Array) -> Array:

@@ -30,13 +30,17 @@ class Rounding(NamedTuple):
         origin: What was subtracted from the values.
         constraint_origin: What was subtracted from the constraints.
         values: The relative error of what was left of both.
-        target: The absolute error of the target.
+        values_remainder: What rounding dropped from the columns that have a target or a multiplier.
+        lower_remainder: What it dropped from the target's lower limit.
+        upper_remainder: The same for the upper limit.
     """
 
     origin: Any = None
     constraint_origin: Any = None
     values: Any = None
-    target: Any = None
+    values_remainder: Any = None
+    lower_remainder: Any = None
+    upper_remainder: Any = None
 
 
 class Request(NamedTuple):

@@ -28,38 +28,38 @@ def round_samples(request: Request, grouped: bool) -> Request:
         goal = _shift(goal, origin)
     elif isinstance(goal, Radius) and goal.target is not None:
         goal = goal._replace(target=_shift(goal.target, constraint_origin))
-    table = request.constraints if constrained else request.values
-    lost = not grouped and not isinstance(goal, Tilt) and _loses_a_direction(table, present)
-    exact = all(
-        np.array_equal(new, old - shift, equal_nan=True)
-        for new, old, shift in (
-            (values, request.values, origin),
-            (constraints, request.constraints, constraint_origin),
-        )
-        if shift is not None
-    )
-    error = np.inf if lost and not exact else 0.0 if exact else float(np.finfo(np.float32).eps) / 2
-    rounding = Rounding(origin=origin, constraint_origin=constraint_origin, values=error)
+    table, rounded, shift = request.values, values, origin
+    if constrained:
+        table, rounded, shift = request.constraints, constraints, constraint_origin
+    error, remainder = float(np.finfo(np.float32).eps) / 2, None
+    # Only the solver for columns can use the remainder.
+    has_columns = not grouped and (constrained or table.ndim == 2 or getattr(goal, "upper", None) is not None)
+    if has_columns and shift is not None:
+        with np.errstate(invalid="ignore"):
+            remainder = np.where(np.isfinite(rounded), (table - shift) - rounded, 0).reshape(len(table), -1)
+        error = np.inf if not isinstance(goal, Tilt) and _loses_a_direction(table, present) else error
+    rounding = Rounding(origin, constraint_origin, error, remainder)
     return request._replace(values=values, constraints=constraints, goal=goal, rounding=rounding)
 
 
 def note_target_rounding(request: Request) -> Request:
-    """`request` with the amount by which float32 will move a float64 target."""
+    """`request` with what float32 will drop from a float64 target."""
     target = request.goal.target if isinstance(request.goal, Radius) else request.goal
     if not isinstance(target, Target):
         return request
-    errors = [_rounding_error(x) for x in target[:2] if type(x) is float or type(x) is np.ndarray]
-    if not errors:
+    lower, upper = map(_remainder, target.limits)
+    if lower is None and upper is None:
         return request
-    error = errors[0] if len(errors) == 1 else np.maximum(*errors)
-    return request._replace(rounding=request.rounding._replace(target=error))
+    return request._replace(rounding=Rounding(*request.rounding[:4], lower, upper))
 
 
-def _rounding_error(x: Any) -> Any:
-    if type(x) is float:
-        return abs(x - float(np.float32(x))) if abs(x) < 1e38 else 0.0
-    x = np.where(np.abs(x) < 1e38, x, 0)
-    return np.abs(x - x.astype(np.float32))
+def _remainder(limit: Any) -> Any:
+    if type(limit) is float:
+        return limit - float(np.float32(limit)) if abs(limit) < 1e38 else 0.0
+    if not isinstance(limit, np.ndarray | np.float64) or limit.dtype != np.float64:
+        return None
+    limit = np.where(np.abs(limit) < 1e38, limit, 0)
+    return limit - limit.astype(np.float32)
 
 
 def _round(values: Any, present: np.ndarray, grouped: bool) -> tuple[Any, Any]:

@@ -59,6 +59,13 @@ def find_certificate(problem: Problem, anchor: Array, noise: Array, candidates: 
     return found[jnp.argmax(jnp.any(found != 0, axis=1))]
 
 
+def shortfall(problem: Problem, anchor: Array, direction: Array) -> Array:
+    """The least `y·c` over the target, less the largest `y·E[R]`, for the `direction` `y`."""
+    assert isinstance(problem.goal, Target)
+    scores = matmul(problem.values - anchor[None], direction)
+    return problem.goal.least(direction, anchor) - largest_mean(problem, scores)
+
+
 def _simpler(problem: Problem, target: Target, candidates: Array) -> Array:
     """The candidates without their small entries, and the one column that is most out of reach by itself.
 

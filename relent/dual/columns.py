@@ -5,12 +5,14 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array
 
-from relent._linalg import finite_or_zero
+from relent._linalg import divide, finite_or_zero
 from relent._loops import when
+from relent.dual.accuracy import verify
 from relent.dual.iterate import Iterate, Result, begin
 from relent.dual.newton import newton
 from relent.dual.presolve import Face, find_face, lift, restrict
-from relent.dual.problem import Options, Outcome, Point, Problem, Target, verdict
+from relent.dual.problem import Noise, Options, Outcome, Point, Problem, Target, verdict
+from relent.dual.redundancy import meet_target, spacing_of
 from relent.dual.sampled import attempt, stride_for
 from relent.dual.weighing import divergence_of, point_of, stiff_mean
 
@@ -19,32 +21,40 @@ def solve_columns(problem: Problem, options: Options) -> tuple[Point, Outcome]:
     """Solve a problem with `(n, k)` values and a `Target`."""
     target = problem.goal
     assert isinstance(target, Target)
+    zero = jnp.zeros_like(target.lower)
 
-    def thoroughly(start: Array | None, steps: Array | int) -> tuple[Result, Face, Array, Array]:
-        clean, face = prepare(problem)
-        valid, active = problem.is_valid & target.is_valid, face.varies | (target.give > 0)
+    def thoroughly(start: Array | None, steps: Array | int) -> tuple[Result, Face, Array, Array, Array]:
+        clean, face, spacing = prepare(problem, options.noise)
+        valid, active = problem.is_valid & target.is_valid, face.varies
         on_face = restrict(clean, face)
         start = start if start is None or problem.offset is not None else _if_better(on_face, start, active)
         wanted = valid & ~jnp.any(face.refutation != 0)
-        result = newton(on_face, Options(options.tolerance, options.max_steps - steps, start), active, wanted)
+        effort = options._replace(max_steps=options.max_steps - steps, start=start)
+
+        def search(posed: Problem, moving: Array) -> tuple[Result, None]:
+            result = newton(posed, effort, moving, wanted, active)
+            return verify(posed, effort, result, moving, wanted) if problem.normalized else result, None
+
+        if problem.normalized:
+            answer = meet_target(on_face, options, active, spacing, search)
+            result, noise = answer.result, answer.noise
+            result = result._replace(iterate=_pay_for_constants(target, result.iterate, active))
+        else:
+            result, noise = search(on_face, active)[0], zero
         certificate = lift(clean, face, result.certificate + face.refutation)
-        return (
-            result._replace(certificate=certificate, steps=result.steps + steps),
-            face,
-            valid,
-            problem.finite_rows,
-        )
+        result = result._replace(certificate=certificate, steps=result.steps + steps)
+        return result, face, valid, problem.finite_rows, noise
 
     if stride := stride_for(problem):
         fast = attempt(problem, options, stride)
-        zero, rows = jnp.zeros_like(target.lower), jnp.zeros_like(problem.measure.weights)
+        rows = jnp.zeros_like(problem.measure.weights)
         valid = problem.measure.valid & target.is_valid
-        done = fast, Face(zero, rows, zero == 0, zero), valid, rows == 0
-        result, face, valid, finite = when(
+        done = fast, Face(zero, rows, zero == 0, zero), valid, rows == 0, zero
+        result, face, valid, finite, noise = when(
             ~fast.converged, lambda: thoroughly(fast.iterate.multiplier, fast.steps), done
         )
     else:
-        result, face, valid, finite = thoroughly(options.start, 0)
+        result, face, valid, finite, noise = thoroughly(options.start, 0)
 
     edge, here = jnp.sign(face.normal), result.iterate
     status = verdict(valid, jnp.any(result.certificate != 0), jnp.any(edge != 0), result.converged)
@@ -52,16 +62,29 @@ def solve_columns(problem: Problem, options: Options) -> tuple[Point, Outcome]:
     duals = here.multiplier, here.normalizer
     point = point_of(problem, here.weighing, finite & (face.depth == 0), duals, here.mean, status)
     centre, unit = centre_and_unit(problem, here)
-    return point, Outcome(status, result.steps, result.error, free, edge, result.certificate, centre, unit)
+    return point, Outcome(
+        status, result.steps, result.error, free, edge, result.certificate, centre, unit, noise
+    )
 
 
-def prepare(problem: Problem) -> tuple[Problem, Face]:
-    """`problem` with zeros for values that are not finite, and the face that its target lies on."""
+def prepare(problem: Problem, noise: Noise) -> tuple[Problem, Face, Array]:
+    """`problem` with zeros for values that are not finite, its target's face, and its columns' spacing."""
     clean = dataclasses.replace(problem, values=finite_or_zero(problem.values))
-    if problem.normalized:
-        return clean, find_face(clean)
     zero = jnp.zeros_like(problem.goal[0])
-    return clean, Face(zero, jnp.zeros_like(problem.measure.weights), zero == 0, zero)
+    if not problem.normalized:
+        return clean, Face(zero, jnp.zeros_like(problem.measure.weights), zero == 0, zero), zero
+    spacing = spacing_of(clean)
+    return clean, find_face(clean, noise, spacing), spacing
+
+
+def _pay_for_constants(target: Target, here: Iterate, varies: Array) -> Iterate:
+    """`here` with the multipliers of soft columns that are constant, which move no weight."""
+    lower, upper = target.limits
+    miss = jnp.clip(0, (lower - here.anchor) - here.drift, (upper - here.anchor) - here.drift)
+    price = jnp.where(varies, 0, divide(miss, target.give))
+    return here._replace(
+        multiplier=here.multiplier + price, normalizer=here.normalizer + jnp.sum(price * here.mean)
+    )
 
 
 def free_multipliers(target: Target, here: Iterate, face: Face) -> Array:

@@ -39,7 +39,18 @@ from relent.dual.expansion import (
 from relent.dual.frame import Frame, radius_frame, target_frame
 from relent.dual.measure import Axis
 from relent.dual.moments import Rows
-from relent.dual.problem import Options, Outcome, Point, Problem, Radius, Size, Target, verdict
+from relent.dual.problem import (
+    Noise,
+    Options,
+    Outcome,
+    Point,
+    Problem,
+    Radius,
+    Size,
+    Target,
+    allowed_error,
+    verdict,
+)
 from relent.status import Status, is_ok
 
 # Longer rows start from the answer on every STRIDE-th sample. A prime, to miss periods in the data.
@@ -104,7 +115,10 @@ def solve_exponential(problem: Problem, options: Options) -> tuple[Point, Outcom
     limits = jnp.asarray(options.tolerance, values.dtype), jnp.asarray(options.max_steps)
     search: Callable[..., tuple[_Fit, Frame, Array]] = functools.partial(_search, kind)
     search = batches_itself(search) if measure.name is None else search
-    fit, frame, steps = search(filled, logs, amount, start, *limits)
+    # Fields that are plain zeros stay out of the search's arrays.
+    noise = options.noise._replace(origin=0.0) if kind.by_radius else options.noise
+    known = {name: x for name, x in noise._asdict().items() if not isinstance(x, float)}
+    fit, frame, steps = search(filled, logs, amount, start, known, *limits)
 
     raw = exponent(values, fit.multiplier, fit.top[..., None])
     log_mass = (fit.log_mass - frame.log_base_mass)[..., None]
@@ -140,34 +154,39 @@ def _search(
     logs: list[Array],
     goal: Array,
     start: Array | None,
+    known_noise: dict[str, Array],
     tolerance: Array,
     max_steps: Array,
 ) -> tuple[_Fit, Frame, Array]:
     """Solve for `(..., n)` or `(..., groups, n)` values and `(...)` numbers."""
+    noise = Noise(**known_noise)
+    iterate = functools.partial(_iterate, kind, noise)
 
     def prepare(arrays: list[Array], fold: bool) -> tuple[Rows, Frame]:
         rows = Rows(arrays, kind.axis, fold)
-        return rows, radius_frame(rows, kind.groups, goal) if kind.by_radius else target_frame(rows, goal)
+        return rows, radius_frame(rows, kind.groups, goal) if kind.by_radius else target_frame(
+            rows, goal, noise
+        )
 
     def whole(fold: bool) -> tuple[_Fit, Frame, Array]:
         rows, frame = prepare([values, *logs], fold)
         if start is not None:
-            return _iterate(kind, rows, frame, goal, start, frame.centre, tolerance, max_steps)
+            return iterate(rows, frame, goal, start, frame.centre, tolerance, max_steps)
         if rows.length >= SUBSAMPLE_FROM and on_one_device(values) and kind.axis.name is None:
             end = rows.length - rows.length % (STRIDE * FOLD * EVEN_SPLIT)
             sample = prepare([jax.lax.slice_in_dim(x, 0, end, STRIDE, axis=-1) for x in rows.arrays], fold)
             rough = jnp.full_like(tolerance, 1e-2)
-            fit = _iterate(kind, *sample, goal, jnp.zeros_like(goal), sample[1].centre, rough, max_steps)[0]
+            fit = iterate(*sample, goal, jnp.zeros_like(goal), sample[1].centre, rough, max_steps)[0]
             guess, centre = jnp.where(fit.status == Status.SOLVED.value, fit.multiplier, 0), fit.mean
             divergence = fit.divergence
         elif values.size >= GUESS_FROM and not logs:
             guess, centre, divergence = _guess(kind, rows, frame, goal)
         else:
-            return _iterate(kind, rows, frame, goal, jnp.zeros_like(goal), frame.centre, tolerance, max_steps)
+            return iterate(rows, frame, goal, jnp.zeros_like(goal), frame.centre, tolerance, max_steps)
         # Near the base weights, only an expansion about them keeps a small divergence accurate.
         guess = jnp.where(jnp.isfinite(guess) & (divergence > tolerance ** (1 / 3) / 2), guess, 0)
         centre = jnp.where(kind.groups.each(guess) == 0, frame.centre, centre)
-        return _iterate(kind, rows, frame, goal, guess, centre, tolerance, max_steps)
+        return iterate(rows, frame, goal, guess, centre, tolerance, max_steps)
 
     return tuned_for_cpu(lambda: whole(kind.axis.name is None), lambda: whole(False), values)
 
@@ -197,6 +216,7 @@ def _guess(kind: _Kind, rows: Rows, frame: Frame, goal: Array) -> tuple[Array, A
 
 def _iterate(
     kind: _Kind,
+    noise: Noise,
     rows: Rows,
     frame: Frame,
     goal: Array,
@@ -212,7 +232,6 @@ def _iterate(
     valid = groups.all(jnp.isfinite(low) & jnp.isfinite(high)) & (
         goal >= 0 if kind.by_radius else jnp.isfinite(goal)
     )
-    infeasible = False if kind.by_radius else (edge != 0) & ((goal < low) | (goal > high))
 
     def probe(multiplier: Array, last: _Fit) -> Probe:
         scale = jnp.maximum(jnp.abs(multiplier), 1 / widest)
@@ -240,7 +259,12 @@ def _iterate(
         gain, mean, log_growth, _ = after(here, groups.each(length), groups.each(taken))
         log_mass = here.log_mass + log_growth - groups.each(taken) * drop
         sound = valid & groups.all(~jnp.isnan(here.log_mass))
-        status = verdict(sound, infeasible, edge != 0, residual <= tolerance)
+        mean, unit = jnp.clip(centre + mean / per_unit, low, high), here.spread / per_unit
+        accurate = residual <= tolerance
+        if noise.is_rounded:
+            cost = noise.cost(multiplier, groups.mean(jnp.abs(mean)), groups.mean(unit), not kind.by_radius)
+            accurate &= settled | (cost <= allowed_error(tolerance, cost))
+        status = verdict(sound, frame.beyond, edge != 0, accurate)
         fit = _Fit(
             multiplier=multiplier + taken * scale,
             divergence=jnp.maximum(divergence + groups.mean(gain), 0),
@@ -249,8 +273,8 @@ def _iterate(
             top=top,
             log_mass=log_mass,
             inverse_mass=jnp.where(groups.each(is_ok(status)), jnp.exp(-log_mass), jnp.nan),
-            mean=jnp.clip(centre + mean / per_unit, low, high),
-            unit=here.spread / per_unit,
+            mean=mean,
+            unit=unit,
         )
         return Probe(step.excess, multiplier + step.move * scale, (residual <= tolerance) | ~sound, fit)
 

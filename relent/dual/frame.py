@@ -10,13 +10,14 @@ from jax import Array
 from relent._linalg import epsilon, huge, tiny
 from relent.dual.expansion import Groups
 from relent.dual.moments import Rows
+from relent.dual.problem import Noise
 
 
 class Frame(NamedTuple):
     """What is known before the search. The first five fields are per group.
 
     `depth` is `−log μ` of the best samples, which bounds `λ·(high − mean)`. `edge` is the sign of `λ`
-    where the answer is the greedy weights or the target lies beyond them, else 0.
+    where the answer is the greedy weights or the target lies `beyond` them, else 0.
     """
 
     low: Array
@@ -26,20 +27,22 @@ class Frame(NamedTuple):
     depth: Array
     greedy_divergence: Array
     edge: Array
+    beyond: Array
 
     def widest(self, groups: Groups) -> Array:
         return jnp.clip(groups.max(self.high - self.low), tiny(self.high), huge(self.high))
 
 
-def target_frame(rows: Rows, target: Array) -> Frame:
+def target_frame(rows: Rows, target: Array, noise: Noise) -> Frame:
     high, low = rows.max(lambda values, *_: values), rows.min(lambda values, *_: values)
     count = rows.length * (1 if rows.axis.name is None else jax.lax.axis_size(rows.axis.name))
     zero = jnp.zeros_like(high)
     log_count = zero if len(rows.arrays) > 1 else zero + math.log(count)
-    # A constant column meets a target that differs from it only by rounding.
-    met = (low == high) & (jnp.abs(target - high) <= 4 * epsilon(high) * jnp.abs(high))
+    nearest = jnp.clip(target, low, high)
+    beyond = jnp.abs(target - nearest) > noise.past(nearest, high - low)
+    met = (low == high) & ~beyond
     edge = jnp.where(met, 0, (target >= high).astype(high.dtype) - (target <= low).astype(high.dtype))
-    return Frame(low, high, log_count, jnp.clip(target, low, high), zero, zero, edge)
+    return Frame(low, high, log_count, nearest, zero, zero, edge, beyond)
 
 
 def radius_frame(rows: Rows, groups: Groups, radius: Array) -> Frame:
@@ -68,4 +71,6 @@ def radius_frame(rows: Rows, groups: Groups, radius: Array) -> Frame:
     depth = jnp.where(low == high, 0, jnp.log(mass / best) - shift)
     limit = groups.mean(depth)
     edge = (radius > 0) & (radius >= limit * (1 - 4 * epsilon(high)))
-    return Frame(low, high, log_mass, high + gap / mass * span, depth, limit, edge.astype(high.dtype))
+    return Frame(
+        low, high, log_mass, high + gap / mass * span, depth, limit, edge.astype(high.dtype), edge & False
+    )

@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.scipy.linalg import solve_triangular
+from jax.scipy.linalg import cho_solve, solve_triangular
 
 from relent._linalg import divide, epsilon, gram, matmul
-from relent._loops import when
+from relent._loops import iterate, when
 from relent._platform import sum_over_blocks
 from relent.dual.measure import Axis
 
@@ -49,6 +51,19 @@ def upper_root(matrix: Array) -> Array:
     return jnp.linalg.cholesky(matrix, symmetrize_input=False).T
 
 
+def damped_root(matrix: Array, damping: float) -> Array:
+    """The root of `matrix + damping·I`, or with more damping if rounding has left that indefinite.
+
+    Long sums of equal terms, as dummies give, round the same way each time.
+    """
+
+    def factor(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        return upper_root(matrix + state[1] * jnp.eye(len(matrix), dtype=matrix.dtype)), 10 * state[1]
+
+    first = jnp.full_like(matrix, jnp.nan), jnp.asarray(damping, matrix.dtype)
+    return iterate(lambda state: jnp.isnan(state[0][-1, -1]) & (state[1] < 1), factor, first)[0]
+
+
 def inverse(root: Array) -> Array:
     return solve_triangular(root, jnp.eye(len(root), dtype=root.dtype))
 
@@ -61,32 +76,60 @@ def refine(design: Design, root: Array, scale: Array, ridge: Array) -> Array:
     """
     basis = inverse(root)
     whitened = design.gram(basis / scale[:, None]) + gram(jnp.sqrt(ridge)[:, None] * basis)
-    return matmul(upper_root(whitened), root)
+    # Relative to each diagonal entry, this keeps the factorization safe and blurs no weak direction.
+    safety = 4 * len(root) * epsilon(root) * jnp.diag(whitened)
+    return matmul(upper_root(whitened + jnp.diag(safety)), root)
 
 
-def pseudo_inverse_root(design: Design, ridge: Array, noise: Array) -> Array:
-    """`T` such that `T Tᵀ` is the pseudo-inverse of `AᵀA + diag(ridge)`, with its columns scaled alike.
+def weakest_curvature(root: Array, used: Array) -> Array:
+    """About the least eigenvalue of `rootᵀ root` in the `used` columns, by inverse iteration."""
+    # Any start will do that no pattern in the columns is orthogonal to.
+    vector = jnp.where(used, jnp.asarray(np.random.default_rng(0).normal(size=len(root)), root.dtype), 0)
 
-    Directions along which the columns vary by less than their `noise` count as redundant.
+    def step(_: int, vector: Array) -> Array:
+        return cho_solve((root, False), divide(vector, jnp.linalg.norm(vector)))
+
+    return 1 / jnp.linalg.norm(jax.lax.fori_loop(0, 3, step, vector))
+
+
+class Spectrum(NamedTuple):
+    """The Hessian's directions, split into those along which the columns vary and those that are redundant.
+
+    Attributes:
+        root: `T` such that `T Tᵀ` is the pseudo-inverse, with the columns scaled alike.
+        null: Orthonormal columns that span the redundant directions in `λ·scale`, and zeros after them.
+        scale: The root of the Hessian's diagonal.
     """
+
+    root: Array
+    null: Array
+    scale: Array
+
+
+def decompose(design: Design, ridge: Array, noise: Array) -> Spectrum:
+    """The spectrum of `AᵀA + diag(ridge)`. Variation within the columns' `noise` counts as none."""
     hessian = design.gram() + jnp.diag(ridge)
-    scale = jnp.sqrt(jnp.diag(hessian))
-    varies = scale > epsilon(scale) * jnp.sqrt(design.axis.total(design.stiffness))
+    scale, mass = jnp.sqrt(jnp.diag(hessian)), jnp.sqrt(design.axis.total(design.stiffness))
+    varies = scale > epsilon(scale) * mass
     inverse_scale = divide(varies.astype(scale.dtype), scale)
     unused = jnp.where(varies, 0, jnp.ones_like(scale))
     hessian = hessian * jnp.outer(inverse_scale, inverse_scale) + jnp.diag(unused)
-    basis = inverse(upper_root(hessian))
-    damping = least_damping(scale)
+    basis, noise = inverse(upper_root(hessian)), noise * mass * inverse_scale
 
-    def carefully() -> Array:
-        damped = upper_root(hessian + jnp.diag(jnp.full_like(scale, damping)))
-        diagonal = ridge * inverse_scale**2 + unused + damping**2
+    def by_singular_values() -> tuple[Array, Array]:
+        damped = damped_root(hessian, least_damping(scale))
+        floor = epsilon(scale) * (2 + len(scale) ** 0.5)
+        diagonal = ridge * inverse_scale**2 + unused + (floor / 4) ** 2
         root = refine(design, damped, jnp.where(varies, scale, jnp.inf), diagonal)
         _, singular, directions = jnp.linalg.svd(root)
-        rounding = matmul(jnp.abs(directions), jnp.minimum(noise * inverse_scale, 1e-3))
-        real = singular > jnp.maximum(2 * damping, rounding)
-        return directions.T * jnp.where(real, 1 / jnp.sqrt(singular**2 - damping**2), 0)[None]
+        real = singular > floor + jnp.sqrt(matmul(directions**2, noise**2))
+        null = jnp.where(real[None], 0, directions.T)[:, jnp.argsort(real)]
+        return directions.T * jnp.where(real, 1 / singular, 0)[None], null
 
-    well_conditioned = jnp.max(jnp.sum(basis**2, axis=0)) < epsilon(scale) ** (-1 / 3)
-    well_conditioned &= jnp.all(jnp.isfinite(basis))
-    return inverse_scale[:, None] * when(~well_conditioned, carefully, basis)
+    # The squared norm bounds the inverse of the least eigenvalue.
+    size = jnp.sum(basis**2)
+    plain = (jnp.max(jnp.sum(basis**2, axis=0)) < epsilon(scale) ** (-1 / 3)) & (
+        size * jnp.max(noise) ** 2 < 1
+    )
+    basis, null = when(~plain, by_singular_values, (basis, jnp.zeros_like(basis)))
+    return Spectrum(inverse_scale[:, None] * basis, null, scale)

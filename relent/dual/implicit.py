@@ -14,8 +14,7 @@ from jax.lax import stop_gradient
 
 from relent._custom import dense, is_zero, with_derivative
 from relent._linalg import divide, finite_or_zero, huge, matmul, tiny
-from relent.dual.hessian import Design, pseudo_inverse_root
-from relent.dual.iterate import rounding
+from relent.dual.hessian import Design, decompose
 from relent.dual.measure import combine
 from relent.dual.problem import Outcome, Point, Problem, Radius, Size, Target, Tilt
 
@@ -216,8 +215,9 @@ def _solve(problem: Problem, shape: _Geometry, outcome: Outcome, give: Array, ri
 
     zero = jnp.zeros_like(ridge)
     design = Design(shape.lever, shape.stiffness, zero, zero, free.astype(ridge.dtype), measure)
-    noise = rounding(shape.centre, shape.unit) / shape.unit
-    basis = pseudo_inverse_root(*stop_gradient((design, ridge, noise)))
+    # With a margin, so that no direction that the solver left out comes back in.
+    noise = zero if outcome.noise is None else 2 * outcome.noise / shape.unit
+    basis = decompose(*stop_gradient((design, ridge, noise))).root
     move = jax.lax.custom_linear_solve(
         hessian, right, lambda _, x: matmul(basis, matmul(basis.T, x)), symmetric=True
     )

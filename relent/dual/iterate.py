@@ -60,18 +60,28 @@ class Iterate(NamedTuple):
 
 
 class Result(NamedTuple):
-    """How a search ended. `certificate` is zero unless it proves the target infeasible."""
+    """How a search ended.
+
+    Attributes:
+        iterate: The last one.
+        error: Its largest relative residual.
+        converged: Whether that is within the tolerance.
+        certificate: Zero, unless it proves the target infeasible.
+        steps: The number taken.
+        bound: A cheap bound on the weights' error, which is infinite if the Hessian is nearly singular.
+    """
 
     iterate: Iterate
     error: Array
     converged: Array
     certificate: Array
     steps: Array
+    bound: Array
 
 
 def rounding(mean: Array, spread: Array) -> Array:
-    """How far rounding alone can put a target from a combination of other columns' targets."""
-    return jnp.minimum(2 * epsilon(mean) * jnp.abs(mean), 1e-3 * spread) + 4 * epsilon(mean) * spread
+    """How far arithmetic alone can put a residual from a combination of other columns' residuals."""
+    return 2 * epsilon(mean) * (jnp.minimum(jnp.abs(mean), 8 * spread) + 2 * spread)
 
 
 def reweigh(problem: Problem, raw: Array) -> Weighing:

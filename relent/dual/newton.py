@@ -9,8 +9,9 @@ from relent._linalg import divide, matmul
 from relent._loops import iterate, when
 from relent._pytree import select
 from relent._root import Probe, default_tolerance, find_root
+from relent.dual.accuracy import Factor, error_bound
 from relent.dual.certificate import find_certificate
-from relent.dual.hessian import least_damping, refine, upper_root
+from relent.dual.hessian import damped_root, least_damping, refine
 from relent.dual.iterate import (
     Iterate,
     Result,
@@ -37,12 +38,15 @@ class _Direction(NamedTuple):
     scores: Array
     shift: Array
     withheld: Array
+    factor: Factor
 
 
 class _State(NamedTuple):
     """`tidy` asks for one step at the usual damping, to repair the rounding that a long step left."""
 
     result: Result
+    factor: Factor
+    travel: Array
     damping: Array
     tidy: Array
     settled: Array
@@ -53,12 +57,13 @@ class _State(NamedTuple):
     going: Array
 
 
-def newton(problem: Problem, options: Options, active: Array, wanted: Array) -> Result:
+def newton(problem: Problem, options: Options, active: Array, wanted: Array, started: Array) -> Result:
     """Maximize the dual over the `active` multipliers, for finite `(n, k)` values and a `Target`.
 
     Each step maximizes the dual less a small proximal term, so redundant columns need no special
     case. What that term withholds from a residual is either rounding in the targets, which is
     forgiven; or a nearly redundant direction, for which the damping is lowered; or a certificate.
+    The multipliers that are `started` but not active keep their value in `options.start`.
     """
     target, measure, tolerance = problem.goal, problem.measure, options.tolerance
     assert isinstance(target, Target)
@@ -119,19 +124,32 @@ def newton(problem: Problem, options: Options, active: Array, wanted: Array) -> 
 
         going = ~(met & settled) & ~stalled & ~jnp.any(certificate != 0) & (steps + 1 < options.max_steps)
         tidy = careful & ~met & small & (error > 0.7 * state.least_error)
-        result = Result(there, error, met, certificate, steps + 1)
+        result = Result(there, error, met, certificate, steps + 1, state.result.bound)
         least = jnp.fmin(state.least_error, error), jnp.fmin(state.least_spread, there.spread)
-        return _State(result, damping, tidy, settled, gain, *least, idle, going)
+        travel = state.travel + jnp.abs(length * step)
+        return _State(result, direction.factor, travel, damping, tidy, settled, gain, *least, idle, going)
 
-    first = begin(problem, options.start, active)
+    first = begin(problem, options.start, started)
     error = first.error(target, first.need(target, active).toward(first.multiplier))
     exact, no = (error == 0) & first.weighing.converged, jnp.array(False)
-    result = Result(first, error, exact, jnp.zeros_like(first.multiplier), jnp.int32(0))
     infinite, going = jnp.full_like(error, jnp.inf), wanted & ~exact & (options.max_steps > 0)
+    zero = jnp.zeros_like(first.multiplier)
     state = _State(
-        result, jnp.full_like(error, usual), no, no, infinite, infinite, first.spread, jnp.int32(0), going
+        result=Result(first, error, exact, zero, jnp.int32(0), infinite),
+        factor=Factor(jnp.diag(zero + 1), zero + 1, infinite),
+        travel=jnp.abs(first.multiplier),
+        damping=jnp.full_like(error, usual),
+        tidy=no,
+        settled=no,
+        gain=infinite,
+        least_error=infinite,
+        least_spread=first.spread,
+        idle=jnp.int32(0),
+        going=going,
     )
-    return iterate(lambda state: state.going, advance, state).result
+    last = iterate(lambda state: state.going, advance, state)
+    bound = error_bound(problem, options.noise, last.result.iterate, active, last.factor, last.travel)
+    return last.result._replace(bound=bound)
 
 
 def _direction(problem: Problem, here: Iterate, need: Need, active: Array, damping: Array) -> _Direction:
@@ -148,14 +166,14 @@ def _direction(problem: Problem, here: Iterate, need: Need, active: Array, dampi
     scale = jnp.sqrt(jnp.diag(hessian) + jnp.where(give > 0, give, divide(miss**2, mass)))
     scale = jnp.where(scale > 0, scale, 1)
     ridge = give / scale**2
-    root = upper_root(hessian / jnp.outer(scale, scale) + jnp.diag(ridge + usual))
+    root = damped_root(hessian / jnp.outer(scale, scale) + jnp.diag(ridge), usual)
     careful = damping < usual
     root = when(careful, lambda: refine(design, root, scale, ridge + damping), root)
     scale = scale / jnp.where(active, inverse_unit, 1)
     step = model_step(root, scale, here.multiplier, need, careful)
     scores = matmul(problem.values - design.anchor[None], step) - jnp.sum(design.centre * step)
     shift = jnp.sum((design.anchor + design.centre) * step)
-    return _Direction(step, scores, shift, damping * scale * (scale * step))
+    return _Direction(step, scores, shift, damping * scale * (scale * step), Factor(root, scale, damping))
 
 
 def _line_search(

@@ -10,7 +10,7 @@ from relent._linalg import divide, epsilon, matmul
 from relent._loops import iterate, when
 from relent._pytree import select
 from relent.dual.measure import Measure
-from relent.dual.problem import Problem, Target
+from relent.dual.problem import Noise, Problem, Target
 
 
 class Face(NamedTuple):
@@ -29,8 +29,11 @@ class Face(NamedTuple):
     refutation: Array
 
 
-def find_face(problem: Problem) -> Face:
-    """Remove samples, column by column, until no hard target is at an end of what is left."""
+def find_face(problem: Problem, noise: Noise, spacing: Array) -> Face:
+    """Remove samples, column by column, until no hard target is at an end of what is left.
+
+    A column that varies only by a few times its relative `spacing` is constant.
+    """
     values, measure, target = problem.values, problem.measure, problem.goal
     assert isinstance(target, Target)
     (lower, upper), hard = target.limits, target.give == 0
@@ -42,12 +45,12 @@ def find_face(problem: Problem) -> Face:
         kept = measure.support & (face.depth == 0)
         high = measure.max_across(jnp.max(jnp.where(kept[:, None], values, -jnp.inf), axis=0))
         low = -measure.max_across(-jnp.min(jnp.where(kept[:, None], values, jnp.inf), axis=0))
-        varies = low < high
-        # A constant column meets a target that differs from it only by rounding.
-        slack = jnp.where(varies, 0, 4 * epsilon(high) * jnp.abs(high))
-        beyond = jnp.where(hard, _sign(lower > high + slack, upper < low - slack, high), 0)
+        varies = high - low > 3 * spacing * jnp.abs(high)
+        span = jnp.where(varies, high - low, 0)
+        beyond = _sign(lower - high > noise.past(high, span), low - upper > noise.past(low, span), high)
+        beyond = jnp.where(hard, beyond, 0)
         refutation = jnp.where(jnp.arange(len(beyond)) == jnp.argmax(beyond != 0), beyond, 0)
-        normal = divide(jnp.where(hard & can_vanish, _sign(lower == high, upper == low, high), 0), high - low)
+        normal = divide(jnp.where(hard & can_vanish, _sign(lower >= high, upper <= low, high), 0), span)
 
         def cut() -> Face:
             depth = matmul(values - jnp.where(normal > 0, high, low)[None], normal)

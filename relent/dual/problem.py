@@ -9,8 +9,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from relent._linalg import epsilon
+from relent._linalg import divide, epsilon
 from relent._pytree import pytree, static
+from relent._root import default_tolerance
 from relent.dual.measure import Measure
 from relent.generators import Divergence
 from relent.status import Status
@@ -143,6 +144,7 @@ class Outcome(NamedTuple):
         certificate: The direction that proves infeasibility, else 0.
         centre: Roughly the mean under the Hessian's weights, per column or as `(..., 1)` per group.
         unit: A typical distance of each column from its mean, to keep squares in range.
+        noise: The rounding of each column's entries, if the solver found it redundant up to that; else 0.
     """
 
     status: Array
@@ -153,6 +155,7 @@ class Outcome(NamedTuple):
     certificate: Array
     centre: Array
     unit: Array
+    noise: Array | None = None
 
 
 class Noise(NamedTuple):
@@ -162,13 +165,22 @@ class Noise(NamedTuple):
         slack: How far, relative to its size, a target that was computed from the values may be off.
         origin: What has been subtracted from that target.
         values: The relative error of the values, if they were rounded after the user passed them.
-        target: The absolute error of the target, if it was.
+        values_remainder: What that dropped from each entry of a table.
+        lower_remainder: What rounding dropped from the target's lower limit.
+        upper_remainder: The same for its upper limit.
     """
 
     slack: Array | float = 0.0
     origin: Array | float = 0.0
     values: Array | float = 0.0
-    target: Array | float = 0.0
+    values_remainder: Array | float = 0.0
+    lower_remainder: Array | float = 0.0
+    upper_remainder: Array | float = 0.0
+
+    @property
+    def target(self) -> Array:
+        """The absolute error of the target."""
+        return jnp.maximum(jnp.abs(self.lower_remainder), jnp.abs(self.upper_remainder))
 
     def around(self, level: Array) -> Array:
         """How far a computed mean may lie from `level`, if that is the exact one."""
@@ -179,6 +191,19 @@ class Noise(NamedTuple):
         most = jnp.maximum(1e-3 * span, 4 * epsilon(edge) * jnp.abs(edge))
         return jnp.where(span > 0, jnp.minimum(self.around(edge), most), self.around(edge))
 
+    @property
+    def is_rounded(self) -> bool:
+        """Whether the values or the target may have been rounded, which is known while tracing."""
+        return not all(isinstance(x, float) for x in self[2:])
+
+    def cost(self, multiplier: Array, mean: Array, unit: Array, by_target: bool) -> Array:
+        """How far that rounding can move the weights of one column, whose mean deviation is `unit`."""
+        moved = self.values * (jnp.abs(mean) + unit)
+        # Weights that have gathered on one value stay there.
+        loose = jnp.minimum(30 * jnp.abs(multiplier) * unit, 1)
+        by_scores = jnp.where(loose > 0, loose * jnp.abs(multiplier) * moved, 0)
+        return (by_scores + (divide(moved + self.target, unit) if by_target else 0)) / 2
+
 
 class Options(NamedTuple):
     """How hard to try, the multiplier to start from (None for no preference), and the data's rounding."""
@@ -187,6 +212,14 @@ class Options(NamedTuple):
     max_steps: Array | int
     start: Array | None = None
     noise: Noise = Noise()
+
+
+def allowed_error(tolerance: Array | float, like: Array) -> Array:
+    """The largest estimate of the weights' error, in total variation, that counts as solved.
+
+    It is 5e-4 in float32 and 3e-7 in float64, unless the `tolerance` is looser than the default.
+    """
+    return 0.2 * jnp.sqrt(jnp.maximum(tolerance, default_tolerance(like)))
 
 
 def verdict(valid: Array, infeasible: Array | bool, boundary: Array | bool, converged: Array | bool) -> Array:

@@ -10,7 +10,18 @@ from relent._loops import iterate
 from relent._pytree import select
 from relent._root import Probe, find_root
 from relent.dual.greedy import greedy
-from relent.dual.problem import Goal, Options, Outcome, Point, Problem, Radius, Target, Tilt, verdict
+from relent.dual.problem import (
+    Goal,
+    Options,
+    Outcome,
+    Point,
+    Problem,
+    Radius,
+    Target,
+    Tilt,
+    allowed_error,
+    verdict,
+)
 from relent.dual.reading import Place, Ray, Reading
 from relent.dual.weighing import Level, Weighing, has_pole, has_unit_mass, nudge, point_of, stiff_mean
 
@@ -51,11 +62,13 @@ def solve_ray(problem: Problem, options: Options) -> tuple[Point, Outcome]:
     inside, reference = ~found.at_base & ~found.at_limit, found.place.reference
     length, residual = jnp.where(inside, found.place.length, 0), jnp.where(inside, found.residual, 0)
     weighing = select(found.at_base, base, select(found.at_limit, limit, found.weighing))
-    status = verdict(valid, found.infeasible, found.at_limit, residual <= options.tolerance)
     duals = sign * length, weighing.shift + length * reference - generator.origin
     mean = anchor + measure.total(weighing.weights * (values - anchor))
     centre = sign * (reference + stiff_mean(measure, weighing, ray.values - reference))
     unit = measure.total(weighing.weights * jnp.abs(values - centre))
+    cost = options.noise.cost(length, mean, unit, isinstance(goal, Target))
+    accurate = (residual <= options.tolerance) & (~inside | (cost <= allowed_error(options.tolerance, cost)))
+    status = verdict(valid, found.infeasible, found.at_limit, accurate)
     free = inside | (found.at_base & isinstance(goal, Target | Tilt))
     edge, certificate = jnp.where(found.at_limit, sign, 0), jnp.where(found.infeasible, sign, 0)
     point = point_of(problem, weighing, problem.finite_rows, duals, mean, status)
@@ -70,13 +83,13 @@ def _search(
     near = measure.sum(measure.weights * (ray.values - origin.reference))
     first, last = ray.read(origin, base, near), ray.read(origin, limit, near)
     if isinstance(goal, Target):
-        # A constant column meets a target that differs from it only by rounding.
-        at_base = first.excess >= -jnp.where(constant, resolution * jnp.abs(goal.lower), 0)
+        past = options.noise.past(goal.lower, jnp.where(constant, 0, last.excess - first.excess))
+        at_base = first.excess >= -jnp.where(constant, past, 0)
         slack = resolution * (last.scale + jnp.abs(goal.lower)) if generator.is_bounded else 0
         slack = jnp.minimum(slack, options.tolerance * last.scale)
         at_limit = ~at_base & (last.excess <= slack)
         loses_weight = generator.forbids_zero(zero) & measure.any(measure.support & (limit.density == 0))
-        infeasible = at_limit & ((last.excess < -slack) | loses_weight)
+        infeasible = at_limit & ((last.excess < -jnp.maximum(slack, past)) | loses_weight)
     else:
         at_base, infeasible = goal[0] == (0 if isinstance(goal, Radius) else 1), jnp.array(False)
         unlimited = goal[0] == (jnp.inf if isinstance(goal, Radius) else 0)

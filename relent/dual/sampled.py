@@ -11,16 +11,17 @@ from relent._linalg import divide, epsilon, gram, matmul
 from relent._loops import iterate, when
 from relent._platform import on_one_device, sum_over_blocks, weighted_column_sums
 from relent._pytree import select
+from relent.dual.accuracy import Factor, error_bound
 from relent.dual.hessian import upper_root
 from relent.dual.iterate import Iterate, Result
 from relent.dual.model import model_step
-from relent.dual.problem import Options, Problem, Target
+from relent.dual.problem import Options, Problem, Target, allowed_error
 from relent.dual.weighing import Weighing, normalize
 
 # The subsample has at least this many rows per column and in all, and its stride lies in this range.
 ROWS_PER_COLUMN, LEAST_ROWS, LEAST_STRIDE, MOST_STRIDE = 40, 3000, 7, 31
-# After this many Hessians or shortened steps, the thorough method is the better bet.
-MOST_HESSIANS, MOST_RETREATS = 6, 8
+# After this many steps, Hessians or shortened steps, the thorough method is the better bet.
+MOST_STEPS, MOST_HESSIANS, MOST_RETREATS = 40, 6, 8
 
 
 class _Model(NamedTuple):
@@ -85,7 +86,19 @@ def attempt(problem: Problem, options: Options, stride: int) -> Result:
         )
     end = _descend(problem, options._replace(start=start), zero == 0, unit, model, options.tolerance**1.5)
     weighing = normalize(problem.generator, problem.measure, end.raw, end.best.normalizer)
-    return Result(end.best._replace(weighing=weighing), end.error, end.converged, zero, end.steps)
+    here, every = end.best._replace(weighing=weighing), zero == 0
+    factor = Factor(*_factor(end.model.hessian, target, unit, every), _damping(unit))
+    # These scores and sums are not centred, so they round as the values themselves would.
+    noise = options.noise._replace(values=options.noise.values + epsilon(unit))
+    bound = error_bound(problem, noise, here, every, factor, jnp.abs(here.multiplier))
+    return Result(
+        here,
+        end.error,
+        end.converged & (bound <= allowed_error(options.tolerance, unit)),
+        zero,
+        end.steps,
+        bound,
+    )
 
 
 def _descend(
@@ -150,7 +163,7 @@ def _descend(
             | (retreats >= MOST_RETREATS)
         )
         hopeless |= (gain <= negligible) & (hessians > 0) & (error > state.error / 2)
-        going = ~converged & ~hopeless & (state.steps + 1 < options.max_steps)
+        going = ~converged & ~hopeless & (state.steps + 1 < jnp.minimum(options.max_steps, MOST_STEPS))
         forward, back = (
             (here, model, step, gain, error),
             (last, state.model, state.step / 4, state.gain / 4, state.error),
@@ -175,8 +188,13 @@ def _factor(hessian: Array, target: Target, unit: Array, active: Array) -> tuple
     )
     scale = jnp.sqrt(jnp.diag(hessian))
     scale = jnp.where(scale > 0, scale, 1)
-    damping = jnp.full_like(scale, (16 + len(scale)) * float(jnp.finfo(jnp.float32).eps))
+    damping = jnp.full_like(scale, _damping(scale))
     return upper_root(hessian / jnp.outer(scale, scale) + jnp.diag(damping)), scale * unit
+
+
+def _damping(columns: Array) -> float:
+    """What makes a Hessian that was summed in float32 safe to factor."""
+    return (16 + len(columns)) * float(jnp.finfo(jnp.float32).eps)
 
 
 def _rough_model(problem: Problem, weighing: Weighing, mean: Array, unit: Array) -> _Model:

@@ -18,7 +18,9 @@ from relent.status import is_ok
 
 def solve_dual(problem: Problem, options: Options) -> tuple[Point, Outcome]:
     """Solve `problem`. The point is differentiable in it, and passes it no derivative on failure."""
-    point, outcome = _solve(*jax.lax.stop_gradient((problem, options)))
+    # The noise has no derivative, and its plain zeros must stay known while tracing.
+    fixed, effort = jax.lax.stop_gradient((problem, options))
+    point, outcome = _solve(fixed, effort._replace(noise=options.noise))
     return differentiable(isolate(is_ok(outcome.status), problem), point, outcome), outcome
 
 
@@ -26,13 +28,13 @@ def _solve(problem: Problem, options: Options) -> tuple[Point, Outcome]:
     goal = problem.goal
     if problem.has_columns:
         if isinstance(goal, Tilt):
-            return tilt_columns(problem)
+            return tilt_columns(problem, options)
         return (solve_constrained if isinstance(goal, Radius) else solve_columns)(problem, options)
     if isinstance(goal, Target) and (goal.upper is not None or goal.softness is not None):
         return _as_one_column(problem, options)
     if not problem.generator.is_kl:
         return solve_ray(problem, options)
-    return tilt_exponential(problem) if isinstance(goal, Tilt) else solve_exponential(problem, options)
+    return (tilt_exponential if isinstance(goal, Tilt) else solve_exponential)(problem, options)
 
 
 def _as_one_column(problem: Problem, options: Options) -> tuple[Point, Outcome]:

@@ -1,15 +1,18 @@
 """The weights at a given multiplier, where no search for it is needed."""
 
 import jax.numpy as jnp
+from jax import Array
 
-from relent._linalg import finite_or_zero, huge, matmul
+from relent._linalg import epsilon, finite_or_zero, huge, matmul
+from relent._loops import when
 from relent.dual.columns import centre_and_unit
+from relent.dual.compensated import deviations
 from relent.dual.iterate import Iterate, reweigh
-from relent.dual.problem import Outcome, Point, Problem, Tilt, verdict
+from relent.dual.problem import Options, Outcome, Point, Problem, Tilt, allowed_error, verdict
 from relent.dual.weighing import Weighing, normalize, point_of
 
 
-def tilt_exponential(problem: Problem) -> tuple[Point, Outcome]:
+def tilt_exponential(problem: Problem, options: Options) -> tuple[Point, Outcome]:
     """The KL weights of `(n,)` values: one softmax, with the input checked by its extremes and its sum."""
     assert isinstance(problem.goal, Tilt)
     values, measure, multiplier = problem.values, problem.measure, problem.goal.multiplier
@@ -31,11 +34,16 @@ def tilt_exponential(problem: Problem) -> tuple[Point, Outcome]:
     else:
         weighing = normalize(problem.generator, measure, raw)
     valid = weighing.converged & jnp.isfinite(high[0]) & (jnp.isfinite(low[0]) | (multiplier > 0))
-    status = verdict(valid & (uniform or measure.valid), False, edge != 0, True)
 
     multiplier, gaps = finite_or_zero(multiplier), jnp.where(weighing.weights > 0, values - top, 0)
     mean = top + measure.sum(weighing.weights * gaps)
     unit = measure.total(weighing.weights * jnp.abs(gaps))
+    accurate: Array | bool = True
+    if options.noise.is_rounded:
+        accurate = options.noise.cost(multiplier, mean[0], unit, False) <= allowed_error(
+            options.tolerance, unit
+        )
+    status = verdict(valid & (uniform or measure.valid), False, edge != 0, accurate)
     usable = jnp.isfinite(values) & ((edge == 0) | (values == top))
     point = point_of(
         problem, weighing, usable, (multiplier, weighing.shift + multiplier * top), mean[0], status
@@ -44,7 +52,7 @@ def tilt_exponential(problem: Problem) -> tuple[Point, Outcome]:
     return point, Outcome(status, jnp.int32(0), zero, edge == 0, edge, zero, mean, unit)
 
 
-def tilt_columns(problem: Problem) -> tuple[Point, Outcome]:
+def tilt_columns(problem: Problem, options: Options) -> tuple[Point, Outcome]:
     """The weights of `(n, k)` values at a given multiplier."""
     assert isinstance(problem.goal, Tilt)
     measure, multiplier, values = problem.measure, problem.goal.multiplier, finite_or_zero(problem.values)
@@ -53,10 +61,25 @@ def tilt_columns(problem: Problem) -> tuple[Point, Outcome]:
     anchor = jnp.where(
         jnp.abs(anchor) > 8 * measure.weigh(measure.weights, jnp.abs(values - anchor[None])), anchor, 0
     )
-    weighing = reweigh(problem, matmul(values - anchor[None], multiplier) - problem.generator.origin)
-    drift = measure.weigh(weighing.weights, values - anchor[None])
-    spread = measure.weigh(weighing.weights, jnp.abs(values - (anchor + drift)[None]))
-    here = Iterate(multiplier, weighing.shift + jnp.sum(multiplier * anchor), weighing, anchor, drift, spread)
+
+    def tilted(scores: Array, anchor: Array) -> Iterate:
+        weighing = reweigh(problem, scores - problem.generator.origin)
+        drift = measure.weigh(weighing.weights, values - anchor[None])
+        spread = measure.weigh(weighing.weights, jnp.abs(values - (anchor + drift)[None]))
+        normalizer = weighing.shift + jnp.sum(multiplier * anchor)
+        return Iterate(multiplier, normalizer, weighing, anchor, drift, spread)
+
+    rough, noise = tilted(matmul(values - anchor[None], multiplier), anchor), options.noise
+    # Terms that cancel leave their rounding in the scores.
+    sizes = epsilon(anchor) * (jnp.abs(rough.drift) + rough.spread)
+    sizes += noise.values * (jnp.abs(rough.mean) + rough.spread)
+    cancels = jnp.sum(jnp.abs(multiplier) * sizes) > allowed_error(options.tolerance, sizes) / 10
+
+    def precisely() -> Iterate:
+        return tilted(deviations(values, rough.mean, noise.values_remainder).scores(multiplier), rough.mean)
+
+    here = when(cancels, precisely, rough)
+    weighing = here.weighing
     status = verdict(problem.is_valid & jnp.all(jnp.isfinite(multiplier)), False, False, weighing.converged)
     point = point_of(problem, weighing, problem.finite_rows, (multiplier, here.normalizer), here.mean, status)
     zero = jnp.zeros_like(multiplier)

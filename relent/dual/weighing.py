@@ -134,6 +134,18 @@ def has_pole(generator: Divergence, measure: Measure) -> Array:
     return (generator.origin > 0) & (measure.any(unlimited) if unlimited.ndim else unlimited)
 
 
+def kink_error(generator: Divergence, measure: Measure, weighing: Weighing, blur: Array) -> Array | float:
+    """The weight that an error of `blur` in the scores could move, beyond what their stiffness predicts.
+
+    This matters where the density rises from zero with an infinite slope, as under `Alpha(a > 2)`.
+    """
+    if generator.is_kl:
+        return 0.0
+    near_zero = generator.density(weighing.score - 4 * blur) == 0
+    least, most = (generator.density(weighing.score + sign * blur) for sign in (-1, 1))
+    return measure.total(jnp.where(measure.support & near_zero, measure.weights * (most - least), 0)) / 2
+
+
 def nudge(generator: Divergence, measure: Measure, near: Weighing, move: Array) -> Weighing:
     """Apply a tiny `move` of the scores to the densities, where it is not lost in the scores' rounding."""
     density = jnp.clip(near.density + generator.curvature(near.density) * move, *generator.limits)
