@@ -22,7 +22,7 @@ def as_array(data: Any, argument: str) -> Any:
     """
     if isinstance(data, _NUMBERS):
         return float(data)
-    if type(data) is np.ndarray and data.dtype.char in "fd":
+    if type(data) is np.ndarray and data.dtype.char in "fd" and data.dtype.isnative:
         # JAX remembers each array object's conversion, even after `jax.enable_x64` has changed.
         return data.view()
     if isinstance(data, Array):
@@ -43,7 +43,8 @@ def as_array(data: Any, argument: str) -> Any:
             raise TypeError(
                 f"it holds {array.flat[0]!r}" if array.dtype.kind != "O" else "it holds text or None"
             )
-        return array if array.dtype in (np.float32, np.float64) else array.astype(float)
+        # Once a shape is compiled, `jit` reads any byte order as the native one.
+        return array.astype(np.float32 if array.dtype.char == "f" else float, copy=False)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{argument} must be an array of real numbers, but {error}. Encode categories as 0/1 columns, "
