@@ -1,14 +1,15 @@
 """A call's arguments, checked and converted on the host before anything is traced."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from relent._inputs import Names, as_array, as_number, by_name, column_names, is_labelled
+from relent._inputs import as_array, as_number, quote, shorten
+from relent._labels import Layout, axes_of
 from relent.dual.problem import Goal, Target
-from relent.generators import Divergence
+from relent.generators import Bounded, Divergence, Logit
 from relent.targets import Between
 
 # The Hessian has k² entries and costs k³ to factor.
@@ -62,56 +63,71 @@ class Request(NamedTuple):
     slack: Any = None
 
 
-def read_samples(data: Any, argument: str, ranks: tuple[int, ...], layout: str) -> tuple[Any, Names | None]:
-    """The array of samples, and its column names if it has any."""
-    array = as_array(data, argument)
+def check_keywords(function: str, keywords: Mapping[str, Any], known: Collection[str]) -> None:
+    """Refuse a keyword that is not among the `known` ones."""
+    if unknown := sorted(keywords.keys() - known):
+        advice = " Only maximize takes groups: solve a batch with jax.vmap." if "grouped" in unknown else ""
+        raise TypeError(
+            f"{function}() got an unexpected keyword argument {quote(unknown[:1])}. "
+            f"It takes {', '.join(sorted(known))}.{advice}"
+        )
+
+
+def read_samples(
+    data: Any, argument: str, ranks: tuple[int, ...], form: str, grouped: bool = False
+) -> tuple[Any, Layout]:
+    """The array of samples, and its labels. `form` describes the shapes of those `ranks`."""
+    array = as_array(data, argument, -1 if grouped else 0)
     shape = getattr(array, "shape", ())
     if len(shape) not in ranks or 0 in shape:
         advice = "It holds no data." if 0 in shape else "Solve a batch with jax.vmap."
-        raise ValueError(f"{argument} must have shape {layout}, not {shape}. {advice}")
-    return array, column_names(data)
+        raise ValueError(f"{argument} must have shape {form}, not {shape}. {advice}")
+    layout = Layout(data, argument, shape)
+    if grouped:
+        layout.check_order("the samples of a group would change places", "Pass")
+    return array, layout
 
 
-def read_per_column(data: Any, argument: str, values: Any, owner: Any, default: float | None = None) -> Any:
-    """One number for each column of `values`, in their order. `owner` is the user's form of `values`."""
-    if is_labelled(data):
-        names = column_names(owner)
-        if names is None and values.ndim == 1 and getattr(owner, "name", None) is not None:
-            return by_name(data, (owner.name,), argument, default)[0]
-        if names is not None:
-            return by_name(data, names, argument, default)
-        if isinstance(data, dict):
-            raise ValueError(
-                f"{argument} has names but values has none. Pass a data frame, or a dict of columns."
-            )
-    return as_array(data, argument)
+def read_values(data: Any, argument: str = "values") -> tuple[Any, Layout]:
+    """`read_samples` for one column or a table."""
+    return read_samples(data, argument, (1, 2), "(n,) or (n, k)")
 
 
-def read_matching(data: Any, argument: str, values: Any, owner: Any) -> Any:
-    """`read_per_column`, of exactly the shape of one sample."""
-    array = read_per_column(data, argument, values, owner)
-    _check_shape(array, argument, values, (values.shape[1:],))
+def read_matching(data: Any, argument: str, layout: Layout) -> Any:
+    """One number for each column, in exactly the shape of one sample."""
+    array = layout.per_column(data, argument)
+    _check_shape(array, argument, layout, (layout.shape[1:],))
     return array
 
 
-def read_target(target: Any, values: Any, owner: Any) -> Target:
-    """The target of `values`, whose limits are of the shape of one sample or are single numbers."""
-    if values.ndim == 2 and values.shape[1] > MOST_COLUMNS:
+def read_target(target: Any, layout: Layout) -> Target:
+    """The target of the samples, whose limits are of the shape of one sample or are single numbers."""
+    if len(layout.shape) == 2 and layout.shape[1] > MOST_COLUMNS:
         raise ValueError(
-            f"values has {values.shape[1]} columns, and the limit is {MOST_COLUMNS}, because the Hessian is "
+            f"values has {layout.shape[1]} columns, and the limit is {MOST_COLUMNS}, because the Hessian is "
             "dense. Samples go in rows: transpose values if they are in columns, or else match fewer moments."
         )
     if not isinstance(target, Between):
-        return Target(read_matching(target, "target", values, owner))
+        return Target(read_matching(target, "target", layout))
     parts = []
     for name, default in (("lower", None), ("upper", None), ("softness", 0.0)):
         argument = f"the target's {name}"
-        parts.append(read_per_column(getattr(target, name), argument, values, owner, default))
-        _check_shape(parts[-1], argument, values, (values.shape[1:], ()))
+        parts.append(layout.per_column(getattr(target, name), argument, default))
+        _check_shape(parts[-1], argument, layout, (layout.shape[1:], ()))
     return Target(*parts)
 
 
-def read_base(base_weights: Any, base_log_weights: Any, rows: tuple[int, ...], owner: Any) -> tuple[Any, Any]:
+def read_per_sample(data: Any, argument: str, rows: tuple[int, ...], layout: Layout) -> Any:
+    """One number for each sample, in the samples' order. Groups may share one row of them."""
+    array = as_array(data, argument)
+    if np.shape(array) not in (rows, rows[-1:]):
+        raise ValueError(f"{argument} must have shape {rows}, one for each sample, not {np.shape(array)}.")
+    return layout.align(array, axes_of(data, argument), argument, len(rows) - array.ndim)
+
+
+def read_base(
+    base_weights: Any, base_log_weights: Any, rows: tuple[int, ...], layout: Layout
+) -> tuple[Any, Any]:
     """The base weights and the base log weights, of which at most one is given."""
     if base_weights is None and base_log_weights is None:
         return None, None
@@ -119,34 +135,33 @@ def read_base(base_weights: Any, base_log_weights: Any, rows: tuple[int, ...], o
         raise ValueError("Pass base_weights or base_log_weights, not both.")
     in_logs = base_weights is None
     data, argument = (base_log_weights, "base_log_weights") if in_logs else (base_weights, "base_weights")
-    check_same_rows(data, argument, owner)
-    array = as_array(data, argument)
-    if np.shape(array) not in (rows, rows[-1:]):
-        raise ValueError(f"{argument} must have shape {rows}, one for each sample, not {np.shape(array)}.")
+    array = read_per_sample(data, argument, rows, layout)
     return (None, array) if in_logs else (array, None)
 
 
-def check_same_rows(data: Any, argument: str, owner: Any) -> None:
-    """Refuse pandas objects whose rows are the same but in another order."""
-    ours, theirs = (getattr(x, "index", None) if is_labelled(x) else None for x in (data, owner))
-    if ours is not None and theirs is not None and not ours.equals(theirs) and set(ours) == set(theirs):
-        raise ValueError(
-            f"{argument} has the samples' index in another order. Use .reindex() to match them by label, "
-            "or .to_numpy() to match them by position."
-        )
-
-
-def read_divergence(divergence: Any, rows: tuple[int, ...]) -> Divergence | None:
+def read_divergence(divergence: Any, rows: tuple[int, ...], layout: Layout) -> Divergence | None:
+    """The divergence, with any per-sample limits in the samples' order and without their labels."""
     if divergence is None:
         return None
     if not isinstance(divergence, Divergence):
         raise TypeError(
-            f"divergence must be an instance such as relent.KL() or relent.Alpha(1.5), not {divergence!r}."
+            "divergence must be an instance such as relent.KL() or relent.Alpha(1.5), not "
+            f"{shorten(repr(divergence))}."
         )
-    for limit in (divergence.lower, divergence.upper) if hasattr(divergence, "lower") else ():  # type: ignore[attr-defined]
+    if not isinstance(divergence, Bounded | Logit):
+        return divergence
+    limits = divergence.lower, divergence.upper
+    for limit in limits:
         if np.shape(limit) not in ((), rows):
             raise ValueError(f"The limits of divergence must have shape () or {rows}, not {np.shape(limit)}.")
-    return divergence
+    if isinstance(divergence, Logit):
+        return divergence
+    # `vmap` may have taken leading axes from a limit.
+    lower, upper = (
+        layout.align(limit, axes[len(axes) - np.ndim(limit) :], f"the {side} limit of divergence")
+        for limit, axes, side in zip(limits, divergence.axes, ("lower", "upper"), strict=True)
+    )
+    return Bounded(read_divergence(divergence.divergence, rows, layout), lower, upper)  # type: ignore[arg-type]
 
 
 def read_effort(tolerance: Any, max_steps: Any) -> tuple[Any, Any]:
@@ -161,10 +176,10 @@ def read_effort(tolerance: Any, max_steps: Any) -> tuple[Any, Any]:
     return tolerance, max_steps
 
 
-def _check_shape(array: Any, argument: str, values: Any, shapes: tuple[tuple[int, ...], ...]) -> None:
+def _check_shape(array: Any, argument: str, layout: Layout, shapes: tuple[tuple[int, ...], ...]) -> None:
     shape = getattr(array, "shape", ())
     if shape not in shapes:
         raise ValueError(
-            f"{argument} must have shape {shapes[0]} to match values of shape {values.shape}, not {shape}. "
+            f"{argument} must have shape {shapes[0]} to match values of shape {layout.shape}, not {shape}. "
             "Samples go in rows, and batches come from jax.vmap."
         )

@@ -1,7 +1,7 @@
 """The log-partition function, its Legendre transform and the dual objective, as plain numbers."""
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, Unpack
 
 import jax
@@ -12,15 +12,17 @@ from relent._compiled import pose
 from relent._evaluate import evaluate
 from relent._failure import isolate, spoil
 from relent._inputs import as_number
+from relent._labels import Layout
 from relent._linalg import finite_or_zero
 from relent._request import (
     Base,
     Request,
+    check_keywords,
     read_base,
     read_divergence,
     read_matching,
-    read_samples,
     read_target,
+    read_values,
 )
 from relent.dual.measure import Measure, combine
 from relent.dual.problem import Target, Tilt, verdict
@@ -45,9 +47,9 @@ def log_partition(values: Any, multiplier: Any, **base: Unpack[Base]) -> Array:
     >>> print(f"{log_partition([-1.0, 1.0], 1.0):.5f}")  # log cosh 1
     0.43378
     """
-    array, _ = read_samples(values, "values", (1, 2), "(n,) or (n, k)")
-    goal = Tilt(read_matching(multiplier, "multiplier", array, values))
-    request, axis_name = _request(Request(array, goal), values, None, **base)
+    array, layout = read_values(values)
+    goal = Tilt(read_matching(multiplier, "multiplier", layout))
+    request, axis_name = _request("log_partition", Request(array, goal), layout, None, base)
     return _evaluate(_log_partition, request, axis_name)
 
 
@@ -63,9 +65,9 @@ def rate_function(
     >>> print(f"{rate_function([0, 1], 1):.5f} {rate_function([0, 1], 2)}")  # log 2
     0.69315 inf
     """
-    array, _ = read_samples(values, "values", (1, 2), "(n,) or (n, k)")
+    array, layout = read_values(values)
     request, axis_name = _request(
-        Request(array, read_target(target, array, values)), values, divergence, **base
+        "rate_function", Request(array, read_target(target, layout)), layout, divergence, base
     )
     return _evaluate(_rate_function, request, axis_name)
 
@@ -83,27 +85,23 @@ def dual_value(
     For a `Between`, `λ·c` is its least value over the range, less `softness·λ²/2`. The result is `−inf`
     outside the dual's domain, and NaN for invalid input. `divergence` is `KL()` by default.
     """
-    array, _ = read_samples(values, "values", (1, 2), "(n,) or (n, k)")
-    duals = read_matching(multiplier, "multiplier", array, values), as_number(normalizer, "normalizer")
+    array, layout = read_values(values)
+    duals = read_matching(multiplier, "multiplier", layout), as_number(normalizer, "normalizer")
     request, axis_name = _request(
-        Request(array, read_target(target, array, values)), values, divergence, **base
+        "dual_value", Request(array, read_target(target, layout)), layout, divergence, base
     )
     return _evaluate(_dual_value, request._replace(start=duals), axis_name)
 
 
 def _request(
-    request: Request,
-    owner: Any,
-    divergence: Divergence | None,
-    *,
-    base_weights: Any = None,
-    base_log_weights: Any = None,
-    axis_name: Hashable | None = None,
+    function: str, request: Request, layout: Layout, divergence: Divergence | None, base: Mapping[str, Any]
 ) -> tuple[Request, Hashable | None]:
+    check_keywords(function, base, Base.__optional_keys__)
     rows = request.values.shape[:1]
-    weights, log_weights = read_base(base_weights, base_log_weights, rows, owner)
-    generator = read_divergence(divergence, rows)
-    return request._replace(weights=weights, log_weights=log_weights, divergence=generator), axis_name
+    weights, log_weights = read_base(base.get("base_weights"), base.get("base_log_weights"), rows, layout)
+    generator = read_divergence(divergence, rows, layout)
+    request = request._replace(weights=weights, log_weights=log_weights, divergence=generator)
+    return request, base.get("axis_name")
 
 
 def _evaluate(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from relent._request import read_samples, read_target
+from relent._request import read_per_sample, read_target, read_values
 from relent.solution import Solution
 from relent.status import Status
 
@@ -97,7 +97,7 @@ def report(values: Any, solution: Solution, target: Any = None, *, base_weights:
     `π/ξ`. A zero weight hides its base weight, which is then taken to be the others' mean: pass
     `base_weights` if they were unequal or padded. A failed or batched solution raises `ValueError`.
     """
-    array, names = read_samples(values, "values", (1, 2), "(n,) or (n, k)")
+    array, layout = read_values(values)
     weights = np.asarray(solution.weights, float)
     if weights.shape != array.shape[:1]:
         raise ValueError(
@@ -109,21 +109,25 @@ def report(values: Any, solution: Solution, target: Any = None, *, base_weights:
     table = np.asarray(array, float).reshape(len(array), -1)
     lower = upper = None
     if target is not None:
-        limits = read_target(target, array, values).limits
+        limits = read_target(target, layout).limits
         lower, upper = (np.broadcast_to(np.asarray(x, float), table.shape[1:]) for x in limits)
-    base = _base_weights(solution, table) if base_weights is None else np.asarray(base_weights, float)
+    if base_weights is None:
+        base = _base_weights(solution, table)
+    else:
+        base = np.asarray(read_per_sample(base_weights, "base_weights", weights.shape, layout), float)
+        if not (np.all((base >= 0) & (base < np.inf)) and base.any()):
+            raise ValueError("base_weights must be finite, not negative and not all zero.")
     present = base > 0
     table, base, weights = table[present], base[present] / base.sum(), weights[present]
-    multiplier = np.atleast_1d(np.asarray(solution.multiplier, float))
-    name = getattr(values, "name", None) if array.ndim == 1 else None
+    multiplier = _own_multipliers(solution, table, weights, weights / base, layout.orders())
     return Report(
-        names=names or (tuple(range(table.shape[1])) if name is None else (name,)),
+        names=layout.names or (tuple(range(table.shape[1])) if layout.name is None else (layout.name,)),
         base_mean=base @ table,
         base_deviation=np.sqrt(base @ (table - base @ table) ** 2),
         lower=lower,
         upper=upper,
         achieved_mean=weights @ table / weights.sum(),
-        multiplier=_own_multipliers(multiplier, np.atleast_1d(solution.mean), table, weights),
+        multiplier=multiplier,
         status=status,
         divergence=float(solution.divergence),
         size=int(present.sum()),
@@ -144,15 +148,27 @@ def _base_weights(solution: Solution, table: np.ndarray) -> np.ndarray:
 
 
 def _own_multipliers(
-    multiplier: np.ndarray, mean: np.ndarray, table: np.ndarray, weights: np.ndarray
+    solution: Solution, table: np.ndarray, weights: np.ndarray, density: np.ndarray, orders: list[np.ndarray]
 ) -> np.ndarray:
-    """The multipliers, if the table's columns are the last ones that were solved for, in that order."""
+    """The multipliers, if the table's columns are the last ones that were solved for, in one of `orders`."""
     count = table.shape[1]
-    if count <= len(mean) and np.all(
-        np.abs(weights @ table - mean[-count:]) <= 1e-3 * (weights @ np.abs(table))
-    ):
-        return multiplier[-count:]
-    return np.full(count, np.nan)
+    multiplier, mean = (
+        np.atleast_1d(np.asarray(x, float))[-count:] for x in (solution.multiplier, solution.mean)
+    )
+    achieved, slack = weights @ table, 1e-3 * (weights @ np.abs(table))
+    found = [
+        multiplier[order]
+        for order in orders
+        if len(mean) == count and np.all(np.abs(achieved - mean[order]) <= slack)
+    ]
+
+    def descents(candidate: np.ndarray) -> float:
+        """How far the density falls as `λ·R` rises, which for the right `λ` it never does."""
+        return np.maximum(
+            -np.diff(density[np.argsort(table @ np.nan_to_num(candidate, posinf=0, neginf=0))]), 0
+        ).sum()
+
+    return min(found, key=descents, default=np.full(count, np.nan))
 
 
 def _numbers(array: np.ndarray) -> list[str]:

@@ -3,24 +3,28 @@
 Each finds weights `π_i = μ_i ξ_i` of the form `ξ_i = f*'(λ·R_i − ν)`, and they differ in what fixes `λ`.
 """
 
+from collections.abc import Mapping
 from typing import Any, Unpack
 
 from relent._compiled import compiled
 from relent._evaluate import evaluate
 from relent._explain import explain
 from relent._failure import OnFailure, check_on_failure, known_failure
-from relent._inputs import Names, as_number
+from relent._inputs import as_number
+from relent._labels import Layout
 from relent._request import (
     Base,
     Request,
-    check_same_rows,
+    check_keywords,
     read_base,
     read_divergence,
     read_effort,
     read_matching,
     read_samples,
     read_target,
+    read_values,
 )
+from relent._tables import Names
 from relent.dual.problem import Radius, Size, Tilt
 from relent.generators import Divergence
 from relent.solution import Solution
@@ -56,8 +60,8 @@ def solve(values: Any, target: Any, **keywords: Unpack[Keywords]) -> Solution:
 
     Args:
         values: `R`, of shape `(n,)` or `(n, k)` with `k ≤ 8192`. Its dtype is that of the result.
-        target: `c`, of shape `()` or `(k,)`, or a `Between`. If `values` has column names, a dict or
-            Series is matched to them by name.
+        target: `c`, of shape `()` or `(k,)`, or a `Between`. If `values` has column names, a dict,
+            Series or table of one row is matched to them by name. If it has none, names are refused.
         **keywords: See `Keywords`.
 
     A target on the edge of what the samples can reach is `BOUNDARY`, and one beyond it `INFEASIBLE`.
@@ -65,8 +69,8 @@ def solve(values: Any, target: Any, **keywords: Unpack[Keywords]) -> Solution:
     >>> print(solve([1, 2, 3, 4, 5, 6], 4.5).weights.round(3))
     [0.054 0.079 0.114 0.165 0.24  0.347]
     """
-    array, names = read_samples(values, "values", (1, 2), "(n,) or (n, k)")
-    return _run("solve", Request(array, read_target(target, array, values)), values, names, False, **keywords)
+    array, layout = read_values(values)
+    return _run("solve", Request(array, read_target(target, layout)), layout, layout.names, False, keywords)
 
 
 def maximize(
@@ -95,23 +99,23 @@ def maximize(
     >>> print(f"{maximize([0.0, 1.0, 2.0], radius=0.1).divergence:.3f}")
     0.100
     """
-    layout = "(groups, n)" if grouped else "(n,), or (groups, n) with grouped=True"
-    array, _ = read_samples(rewards, "rewards", (2 if grouped else 1,), layout)
+    form = "(groups, n)" if grouped else "(n,), or (groups, n) with grouped=True"
+    array, layout = read_samples(rewards, "rewards", (2 if grouped else 1,), form, grouped)
     radius = as_number(radius, "radius")
     if subject_to is None:
-        return _run("maximize", Request(array, Radius(radius)), rewards, None, grouped, **keywords)
+        return _run("maximize", Request(array, Radius(radius)), layout, None, grouped, keywords)
     if grouped or not isinstance(subject_to, tuple | list) or len(subject_to) != 2:
         raise ValueError(
             "subject_to must be a pair (values, target), and cannot be combined with grouped=True."
         )
-    columns, names = read_samples(subject_to[0], "the values of subject_to", (1, 2), "(n,) or (n, k)")
+    columns, table = read_values(subject_to[0], "the table of subject_to")
     if len(columns) != len(array):
         raise ValueError(
             f"The values of subject_to have {len(columns)} rows, but there are {len(array)} rewards."
         )
-    check_same_rows(subject_to[0], "subject_to", rewards)
-    goal = Radius(radius, read_target(subject_to[1], columns, subject_to[0]))
-    return _run("maximize", Request(array, goal, constraints=columns), rewards, names, False, **keywords)
+    columns = layout.align(columns, table.axes[:1], "subject_to")
+    goal = Radius(radius, read_target(subject_to[1], table))
+    return _run("maximize", Request(array, goal, constraints=columns), layout, table.names, False, keywords)
 
 
 def temper(rewards: Any, fraction: Any, **keywords: Unpack[Keywords]) -> Solution:
@@ -127,9 +131,9 @@ def temper(rewards: Any, fraction: Any, **keywords: Unpack[Keywords]) -> Solutio
     >>> print(f"{temper([0.0, 1.0, 2.0, 3.0], fraction=0.5).effective_size:.3f}")
     2.000
     """
-    array, _ = read_samples(rewards, "rewards", (1,), "(n,)")
+    array, layout = read_samples(rewards, "rewards", (1,), "(n,)")
     return _run(
-        "temper", Request(array, Size(as_number(fraction, "fraction"))), rewards, None, False, **keywords
+        "temper", Request(array, Size(as_number(fraction, "fraction"))), layout, None, False, keywords
     )
 
 
@@ -144,17 +148,22 @@ def tilt(values: Any, multiplier: Any, **keywords: Unpack[Keywords]) -> Solution
     >>> print(tilt([0.0, 1.0], 2.0).weights.round(3))
     [0.119 0.881]
     """
-    array, names = read_samples(values, "values", (1, 2), "(n,) or (n, k)")
-    goal = Tilt(read_matching(multiplier, "multiplier", array, values))
-    return _run("tilt", Request(array, goal), values, names, False, **keywords)
+    array, layout = read_values(values)
+    goal = Tilt(read_matching(multiplier, "multiplier", layout))
+    return _run("tilt", Request(array, goal), layout, layout.names, False, keywords)
 
 
 def _run(
-    verb: str, request: Request, owner: Any, names: Names | None, grouped: bool, **keywords: Any
+    verb: str,
+    request: Request,
+    layout: Layout,
+    names: Names | None,
+    grouped: bool,
+    keywords: Mapping[str, Any],
 ) -> Solution:
     on_failure, axis_name = keywords.get("on_failure", "raise"), keywords.get("axis_name")
     if keywords:
-        request = _with_keywords(verb, request, owner, grouped, keywords)
+        request = _with_keywords(verb, request, layout, grouped, keywords)
     solution = evaluate(compiled(on_failure == "base", grouped, axis_name), request, grouped, axis_name)
     if on_failure == "raise" and axis_name is None and known_failure(solution.status):
         raise explain(request, solution, names, grouped)
@@ -162,21 +171,19 @@ def _run(
 
 
 def _with_keywords(
-    verb: str, request: Request, owner: Any, grouped: bool, keywords: dict[str, Any]
+    verb: str, request: Request, layout: Layout, grouped: bool, keywords: Mapping[str, Any]
 ) -> Request:
-    if unknown := sorted(keywords.keys() - Keywords.__optional_keys__):
-        known = ", ".join(sorted(Keywords.__optional_keys__))
-        raise TypeError(f"{verb}() got an unexpected keyword argument {unknown[0]!r}. It takes {known}.")
+    check_keywords(verb, keywords, Keywords.__optional_keys__)
     check_on_failure(keywords.get("on_failure", "raise"))
     rows = request.values.shape if grouped else request.values.shape[:1]
     weights, log_weights = read_base(
-        keywords.get("base_weights"), keywords.get("base_log_weights"), rows, owner
+        keywords.get("base_weights"), keywords.get("base_log_weights"), rows, layout
     )
     tolerance, max_steps = read_effort(keywords.get("tolerance"), keywords.get("max_steps"))
     return request._replace(
         weights=weights,
         log_weights=log_weights,
-        divergence=read_divergence(keywords.get("divergence"), rows),
+        divergence=read_divergence(keywords.get("divergence"), rows, layout),
         start=_read_start(keywords.get("init"), request, grouped),
         tolerance=tolerance,
         max_steps=max_steps,

@@ -9,8 +9,8 @@ import numpy as np
 from relent._compiled import compiled
 from relent._evaluate import evaluate
 from relent._explain.facts import limits_of, name_columns, support_of
-from relent._inputs import Names
 from relent._request import Request
+from relent._tables import Names
 from relent.dual.problem import Target
 from relent.solution import Solution
 from relent.status import Status

@@ -8,8 +8,8 @@ from relent._explain.conflict import infeasible
 from relent._explain.facts import USE_FLOAT64, limits_of
 from relent._explain.invalid import invalid
 from relent._failure import concrete
-from relent._inputs import Names
 from relent._request import Request
+from relent._tables import Names
 from relent.errors import SolveError
 from relent.solution import Solution
 from relent.status import Status

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from relent._inputs import Names, quote
+from relent._inputs import quote
 from relent._request import Request
+from relent._tables import Names
 from relent.dual.problem import Radius, Size, Target, Tilt
 
 USE_FLOAT64 = "use float64 with jax.config.update('jax_enable_x64', True)"

@@ -3,8 +3,8 @@
 import numpy as np
 
 from relent._explain.facts import USE_FLOAT64, limits_of, name_columns, support_of
-from relent._inputs import Names
 from relent._request import Request
+from relent._tables import Names
 from relent.dual.problem import Radius, Size, Tilt
 from relent.generators import Bounded, Logit
 

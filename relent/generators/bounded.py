@@ -5,8 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from relent._inputs import as_array, as_number
-from relent._pytree import pytree
+from relent._inputs import as_kept, as_number, shorten
+from relent._labels import Axes, axes_of
+from relent._pytree import pytree, static
 from relent.generators.alpha import KL
 from relent.generators.base import Divergence
 
@@ -15,20 +16,33 @@ from relent.generators.base import Divergence
 class Bounded(Divergence):
     """`divergence` with `lower ≤ ξ ≤ upper`: weight caps, trimmed calibration and CVaR.
 
-    The limits bound the ratio `ξ = π/μ` of the normalized weights, so they must enclose 1. Each is a
-    number or one value per sample, and is traced. `maximize(losses, inf, divergence=Bounded(KL(), 0, 1/α))`
-    has the mean of the worst fraction `α` of the losses as its `mean`.
+    The limits bound the ratio `ξ = π/μ` of the normalized weights. Each is a number or one value per
+    sample, and is traced. A Series is matched to the samples by its index. Weights exist if
+    `0 ≤ lower ≤ upper` for each sample and `Σ μ·lower ≤ 1 ≤ Σ μ·upper`; otherwise the status is
+    `INVALID_INPUT`. So single numbers must enclose 1, but some samples may have a cap below it.
+
+    `maximize(losses, inf, divergence=Bounded(KL(), 0, 1/α))` has the mean of the worst fraction `α` of
+    the losses as its `mean`.
     """
 
     divergence: Divergence
     lower: Array | float
     upper: Array | float
+    # The labels of the two limits. They are static, so that they pass through the caller's `jit`.
+    axes: tuple[Axes, Axes] = static(repr=False)
 
     def __init__(self, divergence: Divergence, lower: ArrayLike = 0.0, upper: ArrayLike = jnp.inf) -> None:
         if not isinstance(divergence, Divergence):
-            raise TypeError(f"Bounded needs a divergence such as relent.KL() first, not {divergence!r}.")
-        lower, upper = (as_array(x, "a limit of Bounded") for x in (lower, upper))
-        vars(self).update(divergence=divergence, lower=lower, upper=upper)
+            raise TypeError(
+                f"Bounded needs a divergence such as relent.KL() first, not {shorten(repr(divergence))}."
+            )
+        argument = "a limit of Bounded"
+        vars(self).update(
+            divergence=divergence,
+            lower=as_kept(lower, argument),
+            upper=as_kept(upper, argument),
+            axes=(axes_of(lower, argument), axes_of(upper, argument)),
+        )
 
     @property
     def is_bounded(self) -> bool:
