@@ -217,4 +217,6 @@ def _sorted_keys(data: Any) -> list[Any] | None:
 
 def _is_transformed() -> bool:
     """Whether this call runs inside `jit`, `vmap`, `grad` or another of JAX's transformations."""
-    return type(jax.extend.core.find_top_trace(())).__name__ != "EvalTrace"
+    state = jax.extend.core.get_opaque_trace_state()
+    with jax.core.eval_context():
+        return state != jax.extend.core.get_opaque_trace_state()
