@@ -9,13 +9,14 @@ import numpy as np
 from narwhals import dependencies
 
 Names = tuple[Hashable, ...]
+_PLAIN = float, int, np.number, jax.Array
 
 
 def is_plain(data: Any) -> bool:
     """Whether `data` is a number or an array, which can hold no labels."""
     if type(data) is np.ndarray:
         return data.dtype.names is None
-    return isinstance(data, float | int | jax.Array)
+    return isinstance(data, _PLAIN)
 
 
 def columns_of(data: Any) -> list[tuple[Hashable, Any]] | None:

@@ -2,62 +2,120 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from relent._compiled import compiled
 from relent._evaluate import evaluate
-from relent._explain.facts import limits_of, name_columns, support_of
+from relent._explain.facts import apart, limits_of, name_columns, support_of
+from relent._explain.samples import Samples
+from relent._explain.units import wrong_sum, wrong_unit
 from relent._request import Request
 from relent._tables import Names
 from relent.dual.problem import Target
 from relent.solution import Solution
 from relent.status import Status
 
+# The softness to suggest, in base variances. A miss of one deviation then costs five nats.
+_SOFTNESS = 0.1
+_PROOF = "The error's .solution.certificate is the proof."
+
 
 def infeasible(request: Request, solution: Solution, names: Names | None) -> tuple[Solution, str]:
     """`solution` with a sparser certificate, and what that says."""
     constrained, dtype = request.constraints is not None, solution.weights.dtype
-    support, values = support_of(request), request.constraints if constrained else request.values
-    values = values.reshape(len(values), -1).astype(dtype if jax.enable_x64.value else float)
-    limits, certificate = limits_of(request, values.shape[1:]), np.ravel(solution.certificate)[constrained:]
-    # The target alone, over the samples that the rewards left in.
-    alone = request._replace(values=values, constraints=None, start=None, tolerance=None, max_steps=None)
-    if request.log_weights is None:
-        alone = alone._replace(weights=np.where(support, 1.0 if alone.weights is None else alone.weights, 0))
-    else:
-        alone = alone._replace(log_weights=np.where(support, request.log_weights, -np.inf))
+    samples, alone = Samples.of(request, names), _alone(request, dtype)
+    limits, certificate = (
+        limits_of(request, alone.values.shape[1:]),
+        np.ravel(solution.certificate)[constrained:],
+    )
+    reach = samples.reach()
+    beyond, unit = samples.beyond(reach), None
 
-    if constrained and (nearest := _solve(alone, *limits)).ok:
+    def proved_by(certificate: np.ndarray) -> Solution:
+        whole = np.r_[[0] * constrained, certificate].reshape(solution.certificate.shape)
+        return solution._replace(certificate=jnp.asarray(whole, dtype))
+
+    if beyond.any():
+        certificate = np.where(np.arange(len(beyond)) == np.argmax(beyond != 0), beyond, 0)
+        unit = wrong_unit(samples, 1.0 if request.weights is None else float(alone.weights.sum(dtype=float)))
+    elif (margin := wrong_sum(samples)) is not None:
+        return proved_by(margin[0]), margin[1]
+    elif constrained and (nearest := _solve(alone, *limits)).ok:
         return solution, (
             f"meeting subject_to, in {name_columns(certificate != 0, names)}, takes a divergence of "
             f"{nearest.divergence:.6g}, but radius is {request.goal[0]:.6g}. Raise the radius or widen the "
             "target."
         )
-    present = values[support].astype(float)
-    if np.count_nonzero(certificate) > 1:
-        certificate = _shrink(alone, limits, certificate, present.std(axis=0))
-        solution = solution._replace(certificate=jnp.asarray(np.r_[[0] * constrained, certificate], dtype))
+    elif np.count_nonzero(certificate) > 1:
+        certificate = _shrink(alone, limits, certificate, samples.deviation)
 
-    involved, scores = certificate != 0, present @ certificate
-    wanted = np.where(certificate < 0, limits[1], limits[0])[involved]
-    cause = f"the targets of {name_columns(involved, names)} cannot be met together."
-    if involved.sum() == 1:
-        place = f" for {name_columns(involved, names)}" if solution.certificate.ndim else ""
-        reach = f"[{present[:, involved].min():.9g}, {present[:, involved].max():.9g}]"
-        cause = f"the target{place} calls for a mean of {wanted[0]:.9g}, and the samples lie in {reach}."
+    cause = _cause(samples, certificate, reach, request, solution)
+    if unit is not None:
+        return proved_by(certificate), f"{cause} {unit}"
+    remedy = "widen it with relent.Between"
+    if not constrained:
+        softness = _softness(samples, alone, limits, (certificate != 0) | (beyond != 0))
+        remedy = f"allow a miss with relent.Between(lower, upper, {softness}"
+    return proved_by(certificate), f"{cause} Change the target, or {remedy}. {_PROOF}"
+
+
+def _cause(
+    samples: Samples, certificate: np.ndarray, reach: np.ndarray, request: Request, solution: Solution
+) -> str:
+    involved, scores = certificate != 0, samples.table @ certificate
+    wanted, first = np.where(certificate < 0, samples.upper, samples.lower)[involved], np.argmax(involved)
+    columns, is_single = name_columns(involved, samples.names), involved.sum() == 1
+    cause = f"the targets of {columns} cannot be met together."
+    if is_single:
+        target, low, high = apart(wanted[0], *samples.extent[:, first])
+        place = f" for {columns}" * samples.has_columns
+        cause = f"the target{place} calls for a mean of {target}, and the samples lie in [{low}, {high}]."
     in_hull = scores.max() > wanted @ certificate[involved] - 1e-6 * np.ptp(scores)
-    if in_hull and request.divergence is not None and request.divergence.is_bounded:
-        cause += " The limits on the weights stand in the way, so widening them may help."
+    if request.divergence is not None and request.divergence.is_bounded and (is_single or in_hull):
+        _, low, high = apart(wanted[0], *reach[:, first])
+        mean = "the mean" if is_single else "the first one's mean, even alone,"
+        cause += f" The limits on the weights keep {mean} in [{low}, {high}]"
+        cause += ", so widening them may help." if in_hull else "."
     elif in_hull and request.divergence is not None and request.divergence.forbids_zero(solution.weights):
         cause += " That takes zero weights, which this divergence forbids and relent.KL() allows."
-    remedy = "allow a miss with relent.Between(lower, upper, softness=...)"
-    remedy = "widen it with relent.Between" if constrained else remedy
-    return (
-        solution,
-        f"{cause} Change the target, or {remedy}. The error's .solution.certificate is the proof.",
+    return cause
+
+
+def _softness(samples: Samples, request: Request, limits: list[np.ndarray], soft: np.ndarray) -> str:
+    """The rest of a call of `Between`, with softness for the `soft` columns and those of other conflicts."""
+    deviation = samples.deviation
+    scale = np.array([float(f"{x:.2g}") for x in np.where(deviation > 0, _SOFTNESS * deviation**2, 1)])
+    # Each round adds a column or more, so the list soon fits all of them or is too long to print.
+    while len(text := _literal(softness := np.where(soft, scale, limits[2]), samples)) <= 100:
+        if soft.all() or (trial := _solve(request, *limits[:2], softness)).status != Status.INFEASIBLE.value:
+            return f"softness={text})"
+        more = _shrink(request, [*limits[:2], softness], np.asarray(trial.certificate), deviation) != 0
+        soft = soft | more if (more & ~soft).any() else np.ones_like(soft)
+    return f"softness), where softness is {_SOFTNESS} times each column's variance, or 1 if it is constant"
+
+
+def _literal(softness: np.ndarray, samples: Samples) -> str:
+    """`softness` as the user would type it."""
+    if not samples.has_columns:
+        return f"{softness[0]:.6g}"
+    if samples.names is None or len(set(samples.names)) < len(softness):
+        return f"[{', '.join(f'{x:.6g}' for x in softness)}]"
+    names = (name.item() if isinstance(name, np.generic) else name for name in samples.names)
+    return "{" + ", ".join(f"{name!r}: {x:.6g}" for name, x in zip(names, softness, strict=True) if x) + "}"
+
+
+def _alone(request: Request, dtype: np.dtype) -> Request:
+    """The request for the target alone, as a table, over the samples that the rewards left in."""
+    support, values = (
+        support_of(request),
+        request.values if request.constraints is None else request.constraints,
     )
+    values = values.reshape(len(values), -1).astype(float if values.dtype == float else dtype)
+    alone = request._replace(values=values, constraints=None, start=None, tolerance=None, max_steps=None)
+    if request.log_weights is None:
+        return alone._replace(weights=np.where(support, 1.0 if alone.weights is None else alone.weights, 0))
+    return alone._replace(log_weights=np.where(support, request.log_weights, -np.inf))
 
 
 def _solve(request: Request, *limits: Any) -> Solution:

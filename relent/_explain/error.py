@@ -3,11 +3,11 @@
 import jax
 import numpy as np
 
-from relent._compiled import DEFAULT_MAX_STEPS
 from relent._explain.conflict import infeasible
-from relent._explain.facts import USE_FLOAT64, limits_of
 from relent._explain.invalid import invalid
+from relent._explain.stalled import unconverged
 from relent._failure import concrete
+from relent._precision import is_traced
 from relent._request import Request
 from relent._tables import Names
 from relent.errors import SolveError
@@ -17,26 +17,25 @@ from relent.status import Status
 
 def explain(request: Request, solution: Solution, names: Names | None, grouped: bool) -> SolveError:
     """The error for a failed `solution`, with the cause, the columns involved and the remedy."""
+    status = Status(int(concrete(solution.status)))
+    dtype = _working_dtype(request, solution, status)
     request, solution = concrete((request, solution))
-    status = Status(int(solution.status))
     if not getattr(request.values, "is_fully_addressable", True):
         return SolveError(f"{status.name}. For the cause, solve on one host's samples.", solution)
     request = jax.tree.map(np.asarray, request)
     if status == Status.INVALID_INPUT:
-        message = invalid(request, names, grouped, solution.weights.dtype)
+        message = invalid(request, names, grouped, dtype)
     elif status == Status.INFEASIBLE:
         solution, message = infeasible(request, solution, names)
     else:
-        message = _unconverged(request, solution)
+        message = unconverged(request, solution, names, dtype)
     return SolveError(f"{status.name}: {message}", solution)
 
 
-def _unconverged(request: Request, solution: Solution) -> str:
-    steps, dtype = int(solution.steps), solution.weights.dtype
-    progress = f"the relative residual is {solution.residual:.1e} after {steps} steps"
-    if steps >= (DEFAULT_MAX_STEPS if request.max_steps is None else request.max_steps):
-        return f"{progress}, which is the limit. Raise max_steps, or loosen tolerance."
-    remedy = f"Loosen tolerance{f', or {USE_FLOAT64}' if dtype == np.float32 else ''}."
-    if limits_of(request):
-        remedy += " If the target is at the edge of what can be met, give it softness with relent.Between."
-    return f"{progress}, and has stalled at the precision of {dtype}. {remedy}"
+def _working_dtype(request: Request, solution: Solution, status: Status) -> np.dtype:
+    """The dtype that `evaluate` solved in, which for samples on the host can be wider than the result's."""
+    samples = [x for x in (request.values, request.constraints) if x is not None]
+    on_host = [x for x in samples if isinstance(x, np.ndarray)]
+    retried = status == Status.NOT_CONVERGED and len(on_host) == len(samples)
+    widened = (retried or any(x.dtype == float for x in on_host)) and not is_traced(request)
+    return np.dtype(float if widened else solution.weights.dtype)

@@ -1,5 +1,6 @@
 """The parts of a failed request that messages speak of, as NumPy arrays."""
 
+import jax
 import numpy as np
 
 from relent._inputs import quote
@@ -16,6 +17,13 @@ def name_columns(chosen: np.ndarray, names: Names | None) -> str:
     return f"column{'s' if len(indices) > 1 else ''} {labels}"
 
 
+def apart(*numbers: float) -> list[str]:
+    """`numbers` to six digits, or as many as show their differences."""
+    gaps = np.diff(np.unique(numbers))
+    digits = np.clip(np.log10(np.max(np.abs(numbers)) / gaps.min()) + 3, 6, 16) if gaps.size else 6
+    return [f"{x + 0.0:.{int(digits)}g}" for x in numbers]
+
+
 def support_of(request: Request, grouped: bool = False) -> np.ndarray:
     """Which samples take part."""
     values, goal = request.values, request.goal
@@ -28,6 +36,25 @@ def support_of(request: Request, grouped: bool = False) -> np.ndarray:
     if isinstance(goal, Radius | Size) or favours_large:
         support &= values != -np.inf
     return support
+
+
+def base_of(request: Request, grouped: bool = False) -> np.ndarray:
+    """`μ`, which sums to 1 over the samples that take part."""
+    support = support_of(request, grouped)
+    if request.log_weights is None:
+        base = np.where(support, 1 if request.weights is None else request.weights, 0).astype(float)
+    else:
+        logs = np.where(support, request.log_weights, -np.inf).astype(float)
+        base = np.exp(logs - logs.max(axis=-1, keepdims=True))
+    base /= base.max(axis=-1, keepdims=True)
+    return base / base.sum(axis=-1, keepdims=True)
+
+
+def density_limits(request: Request, shape: tuple[int, ...]) -> list[np.ndarray]:
+    """The least and the largest density of each sample."""
+    with jax.enable_x64(True):
+        limits = (0.0, np.inf) if request.divergence is None else request.divergence.limits
+    return [np.broadcast_to(np.asarray(limit, float), shape) for limit in limits]
 
 
 def limits_of(request: Request, shape: tuple[int, ...] = ()) -> list[np.ndarray]:

@@ -2,11 +2,25 @@
 
 import numpy as np
 
-from relent._explain.facts import USE_FLOAT64, limits_of, name_columns, support_of
+from relent._explain.facts import (
+    USE_FLOAT64,
+    apart,
+    base_of,
+    density_limits,
+    limits_of,
+    name_columns,
+    support_of,
+)
 from relent._request import Request
 from relent._tables import Names
 from relent.dual.problem import Radius, Size, Tilt
 from relent.generators import Bounded, Logit
+
+_IN_GENERATOR = (
+    "the divergence is not valid. Alpha needs a finite exponent. Generator needs a strictly convex f "
+    "that is finite near 1, and a conjugate that is the Legendre transform of that f."
+)
+_LIMITS_MEAN = "Its limits bound the ratio of the new weights to the base weights, both summing to 1"
 
 
 def invalid(request: Request, names: Names | None, grouped: bool, dtype: np.dtype) -> str:
@@ -14,9 +28,10 @@ def invalid(request: Request, names: Names | None, grouped: bool, dtype: np.dtyp
     return (
         _in_weights(request, grouped)
         or _in_values(request, names, grouped, dtype)
-        or _in_amount(request)
+        or _in_amount(request, names)
         or _in_target(request, names)
-        or _in_divergence(request)
+        or _in_limits(request, grouped)
+        or _IN_GENERATOR
     )
 
 
@@ -60,15 +75,17 @@ def _in_values(request: Request, names: Names | None, grouped: bool, dtype: np.d
     return None
 
 
-def _in_amount(request: Request) -> str | None:
+def _in_amount(request: Request, names: Names | None) -> str | None:
     goal = request.goal
     if isinstance(goal, Radius) and not goal.radius >= 0:
         return f"radius is {goal.radius}. It is a divergence, so pass a number that is at least 0."
     if isinstance(goal, Size) and not 0 <= goal.fraction <= 1:
         return f"fraction is {goal.fraction}. It is the effective size over n, so pass a number from 0 to 1."
     if isinstance(goal, Tilt):
-        allowed = np.isfinite(goal.multiplier) if goal.multiplier.ndim else ~np.isnan(goal.multiplier)
-        return None if allowed.all() else f"multiplier is {goal.multiplier}. Pass finite numbers."
+        if not goal.multiplier.ndim:
+            return "multiplier is nan. Pass a number." if np.isnan(goal.multiplier) else None
+        if (bad := ~np.isfinite(goal.multiplier)).any():
+            return f"multiplier is NaN or infinite in {name_columns(bad, names)}. Pass finite numbers."
     return None
 
 
@@ -94,14 +111,29 @@ def _in_target(request: Request, names: Names | None) -> str | None:
     return None
 
 
-def _in_divergence(request: Request) -> str:
-    if isinstance(divergence := request.divergence, Bounded | Logit):
-        rule = "0 <= lower < 1 < upper < inf" if isinstance(divergence, Logit) else "lower <= 1 <= upper"
-        return (
-            f"{divergence} admits no weights. Its limits bound the ratio of the new weights to the base "
-            f"weights, both summing to 1, so choose {rule}."
-        )
-    return (
-        "the divergence is not valid. Alpha needs a finite exponent. Generator needs a strictly convex f "
-        "that is finite near 1, and a conjugate that is the Legendre transform of that f."
-    )
+def _in_limits(request: Request, grouped: bool) -> str | None:
+    divergence, base = request.divergence, base_of(request, grouped)
+    while isinstance(divergence, Bounded | Logit):
+        lower, upper = divergence.lower, divergence.upper
+        if isinstance(divergence, Logit):
+            if 0 <= lower < 1 < upper < np.inf:
+                break
+            return (
+                f"Logit({lower:.6g}, {upper:.6g}) admits no weights. {_LIMITS_MEAN}, so choose "
+                "0 <= lower < 1 < upper < inf."
+            )
+        if (bad := ~np.asarray(np.maximum(lower, 0) <= upper)).any():
+            where = f" for {_count(bad)}" if bad.ndim else ""
+            return f"Bounded has limits that are NaN or out of order{where}. Choose 0 <= lower <= upper."
+        divergence = divergence.divergence
+
+    least, most = (np.sum(base * np.where(base > 0, x, 0), -1) for x in density_limits(request, base.shape))
+    for side, means, excess in (("lower", least, least - 1), ("upper", most, 1 - most)):
+        if excess.max() > 1e-13:
+            where = f" in group {excess.argmax()}" if grouped else ""
+            mean = apart(means.flat[excess.argmax()], 1)[0]
+            return (
+                f"Bounded admits no weights{where}, as the base-weighted mean of its {side} limit is {mean}. "
+                f"{_LIMITS_MEAN}, so on average choose lower <= 1 <= upper."
+            )
+    return None
