@@ -46,7 +46,7 @@ def as_array(data: Any, argument: str, sample_axis: int = 0) -> Any:
             array = numbers.astype(np.float32 if numbers.dtype.char == "f" else float, copy=False)
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(
-            f"{argument} must be an array of real numbers, but {shorten(str(error), 200)}. Encode categories "
+            f"{argument} must be an array of real numbers, but {shorten(str(error).rstrip('.'), 200)}. Encode categories "
             "as 0/1 columns, and pad ragged rows with zero base weights."
         ) from None
     if missing is not None:
@@ -124,7 +124,9 @@ def _numbers(data: Any) -> tuple[np.ndarray, np.ndarray | None]:
             numbers = np.asarray(data, object)
     if data is None or (numbers.dtype == object and any(isinstance(x, str | bytes) for x in numbers.flat)):
         raise TypeError("it holds text or None")
-    if numbers.dtype.kind in "USTMmc":
+    if numbers.dtype.kind in "Mm":
+        raise TypeError("it holds dates or durations. Convert them to a number of days or seconds")
+    if numbers.dtype.kind in "USTc":
         raise TypeError(f"it holds {quote(list(numbers.flat[:1])) or numbers.dtype}")
     return numbers, missing
 
@@ -134,7 +136,7 @@ def _series_numbers(series: nw.Series[Any]) -> tuple[np.ndarray, np.ndarray | No
     if dtype in (nw.Categorical, nw.Enum):
         raise TypeError("it holds categories. If they stand for amounts, cast them to a numeric type")
     if dtype in (nw.Int128, nw.UInt128):
-        series = series.cast(nw.Int64)
+        return np.array(series.to_list(), object), None
     if dtype.is_float() or not (missing := np.asarray(series.is_null().to_numpy(), bool)).any():
         return series.to_numpy(), None
     # With its nulls in place, a column of integers would be rounded to make room for NaN.
@@ -181,7 +183,7 @@ def _stack(columns: list[Any], argument: str) -> Any:
         )
     if _holds_tracer(columns):
         return jnp.stack([as_float(column) for column in columns], axis=1)
-    return np.stack(columns).T
+    return as_array(np.stack(columns).T, argument)
 
 
 def _holds_tracer(items: Sequence[Any]) -> bool:

@@ -27,14 +27,21 @@ class Labels:
         if not isinstance(other, Labels):
             return False
         ours, theirs = self._labels, other._labels
-        return (not isinstance(ours, tuple) and ours.equals(theirs)) or list(ours) == list(theirs)
+        return (not isinstance(ours, tuple) and ours.equals(theirs)) or self.to_list() == other.to_list()
 
     def __repr__(self) -> str:
         return f"Labels({quote(self._labels, 3)})"
 
+    def to_list(self) -> list[Hashable]:
+        """The labels, with None for a missing one, as NaN is not equal to itself."""
+        if isinstance(self._labels, tuple):
+            return list(self._labels)
+        index = self._labels.to_flat_index()
+        return [None if missing else label for label, missing in zip(index, index.isna(), strict=True)]
+
     def order_in(self, other: "Labels", argument: str, owner: str, may_reorder: bool) -> np.ndarray:
         """Where each of these labels of `owner` lies among the `other` labels, those of `argument`."""
-        ours, theirs = list(self._labels), list(other._labels)
+        ours, theirs = self.to_list(), other.to_list()
         places, known = {label: place for place, label in enumerate(theirs)}, set(ours)
         if known != places.keys():
             unknown = [label for label in places if label not in known]
@@ -95,7 +102,7 @@ class Layout:
         if not is_plain(data):
             self._known = {axis: (x, argument) for axis, x in enumerate(self.axes) if x is not None}
             if len(self.axes) == 2 and (columns := self.axes[1]) is not None:
-                self.names = tuple(columns._labels)
+                self.names = tuple(columns.to_list())
             elif (series := series_of(data)) is not None and series.name != "":
                 self.name = series.name
 

@@ -101,5 +101,5 @@ def _wrappable(data: Any) -> Any:
             return arrow.chunked_array([data])
     pandas = dependencies.get_pandas()
     if pandas is not None and isinstance(data, pandas.Index | pandas.api.extensions.ExtensionArray):
-        return pandas.Series(data)
+        return pandas.Series(data.to_flat_index() if isinstance(data, pandas.MultiIndex) else data)
     return data

@@ -12,6 +12,7 @@ import relent
 from relent import KL, Between, Bounded, ChiSquared, Logit
 from tests.defaults.reference import distance
 
+# Calls share their shapes, and pass equal base weights, where that saves compiling a program.
 N = 200
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(2, N))
@@ -54,13 +55,14 @@ def page():
 def test_entropy_balancing_on_strata_is_poststratification():
     stratum, treated = np.digitize(X, [-0.5, 0.5]), np.repeat([0, 1, 2], [10, 15, 25])
     controls, others = (pd.DataFrame({"low": s == 0, "high": s == 2}) for s in (stratum, treated))
-    solution = relent.solve(controls, others.mean())
+    solution = relent.solve(controls, others.mean(), base_weights=EQUAL)
     assert_weights(solution.weights, (np.bincount(treated) / np.bincount(stratum))[stratum])
 
 
 def test_stable_balancing_weights_have_the_least_variance():
     centre, tolerance = PAIR.mean(0) + np.array([0.25, 0.0]), 0.1
-    solution = relent.solve(PAIR, Between(centre - tolerance, centre + tolerance), divergence=ChiSquared())
+    target = Between(centre - tolerance, centre + tolerance)
+    solution = relent.solve(PAIR, target, base_weights=EQUAL, divergence=ChiSquared())
     # Only the first column binds, at the nearer end of its range.
     assert_weights(solution.weights, 1 + 0.15 * (X - X.mean()) / X.var())
 
@@ -68,7 +70,7 @@ def test_stable_balancing_weights_have_the_least_variance():
 def test_matching_adjusted_indirect_comparison():
     centred = PAIR - [0.3, -0.2]
     found = optimize.root(lambda b: np.exp(centred @ b) @ centred, np.zeros(2))
-    assert_weights(relent.solve(PAIR, [0.3, -0.2]).weights, np.exp(centred @ found.x))
+    assert_weights(relent.solve(PAIR, [0.3, -0.2], base_weights=EQUAL).weights, np.exp(centred @ found.x))
 
 
 def test_raking_is_iterative_proportional_fitting(page):
@@ -82,7 +84,8 @@ def test_raking_is_iterative_proportional_fitting(page):
 def test_linear_calibration_is_greg_with_kishs_effective_size():
     design, totals = np.c_[EQUAL, PAIR], np.r_[POPULATION, TOTALS / 2]
     greg = DESIGN * (1 + design @ np.linalg.solve(design.T * DESIGN @ design, totals - DESIGN @ design))
-    solution = relent.solve(PAIR, TOTALS / 2 / POPULATION, base_weights=DESIGN, divergence=ChiSquared())
+    means = TOTALS / 2 / POPULATION
+    solution = relent.solve(PAIR, Between(means, means), base_weights=DESIGN, divergence=ChiSquared())
     np.testing.assert_allclose(POPULATION * solution.weights, greg, rtol=1e-4)
     assert solution.effective_size == pytest.approx(greg.sum() ** 2 / (greg @ greg), rel=1e-5)
 

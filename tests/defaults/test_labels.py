@@ -155,6 +155,9 @@ def test_rows_are_aligned_or_refused(argument):
     assert not np.allclose(call(COLUMNS["z"], other.sort_index().to_numpy()), expected)
     np.testing.assert_array_equal(call(FRAME.z, other.sort_index()), expected)
 
+    gappy = FRAME.index.where(FRAME.index != 1000)
+    np.testing.assert_array_equal(call(FRAME.z.set_axis(gappy), other.set_axis(gappy).iloc[::-1]), expected)
+
     halves, positions = FRAME.index // 2, pd.RangeIndex(N)
     np.testing.assert_array_equal(call(FRAME.z.set_axis(halves), other.set_axis(halves)), expected)
     for ours, theirs, cause in [

@@ -73,8 +73,10 @@ def test_float64_data_keeps_its_digits_when_jax_is_in_float32(expected):
             TABLE + offsets, np.array([42, 0.5, 2]) + offsets, base_weights=np.full(6, 1e-200)
         )
         single = relent.maximize(TABLE[:, 0] + 1.7e9, 0.3, base_log_weights=np.full(6, -1e12))
+        tiny = relent.maximize(TABLE[:, 0] * 1e-50, 0.3)
         with pytest.raises(ValueError, match="too small for float32"):
-            relent.maximize(TABLE[:, 0] * 1e-50, 0.3)
+            jax.jit(lambda radius: relent.maximize(TABLE[:, 0] * 1e-50, radius))(0.3)
+    np.testing.assert_allclose(tiny.weights, single.weights, rtol=1e-4)
     np.testing.assert_allclose(columns.weights, expected.weights, rtol=1e-4)
     np.testing.assert_allclose(columns.mean, expected.mean + offsets, rtol=1e-5)
     np.testing.assert_allclose(single.weights, relent.maximize(TABLE[:, 0], 0.3).weights, rtol=1e-4)
