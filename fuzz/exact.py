@@ -52,9 +52,15 @@ class Logit(NamedTuple):
 def tilt(divergence, base, scores):
     """The weights of `scores`, for each row if there are several."""
     if scores.ndim > 1:
-        return np.stack([tilt(divergence, *row) for row in zip(base, scores, strict=True)])
+        rows = [type(divergence)(*(x[i] if np.ndim(x) else x for x in divergence)) for i in range(len(base))]
+        return np.stack([tilt(*row) for row in zip(rows, base, scores, strict=True)])
     scores = np.where(base > 0, scores - scores[base > 0].max(), 0)
-    if isinstance(divergence, Alpha) and divergence.a == 1 and np.all(np.isinf(divergence.upper)):
+    if (
+        isinstance(divergence, Alpha)
+        and divergence.a == 1
+        and np.isscalar(divergence.upper)
+        and divergence.upper == np.inf
+    ):
         return special.softmax(np.log(base) + scores)
 
     def weights(level):
@@ -79,7 +85,7 @@ def divergence_of(divergence, base, weights):
 
 
 def meet(divergence, base, values, target, softness=None, offset=0.0):
-    """The weights and multipliers for independent `(n, k)` columns, by Newton's method with exact searches."""
+    """The weights and multipliers for independent `(n, k)` columns, by Newton's method."""
     present = base > 0
     # Orthonormal columns, made in extended precision, keep nearly equal ones apart.
     basis = np.c_[np.ones(len(base)), np.where(present[:, None], values.astype(np.longdouble) - target, 0)]

@@ -14,7 +14,7 @@ from fuzz import exact, tables
 VERBS = ["solve"] * 5 + ["between", "soft", "edge", "infeasible", "subject_to", "rate_function"]
 VERBS += ["solve_one", "maximize", "grouped", "temper", "tilt", "tilt_one", "log_partition"]
 EXPONENTS = {"reverse": 0, "chi": 2, "hellinger": 0.5, "neyman": -1, "near_kl": 1.05, "mild": 1.5, "steep": 6}
-DIVERGENCES = ["kl"] * 6 + [*EXPONENTS, "bounded", "caps", "logit"]
+DIVERGENCES = ["kl"] * 6 + [*EXPONENTS, "bounded", "caps", "reverse_caps", "logit"]
 # What the user holds, and what they wrap the call in. Only "double" has x64 on.
 SETTINGS = [("single", way) for way in ("plain", "jit", "jit", "vmap", "scan", "product", "jvp")]
 SETTINGS += [("host", "plain"), ("host", "plain"), ("host", "closure")]
@@ -61,7 +61,6 @@ def program_for(block):
     divergence = str(rng.choice(DIVERGENCES))
     if verb == "log_partition" or (verb == "edge" and divergence not in ("chi", "mild", "hellinger")):
         divergence = "kl"
-    divergence = "bounded" if verb == "grouped" and divergence == "caps" else divergence
     one = verb in ("solve_one", "maximize", "grouped", "temper", "tilt_one")
     n = int(rng.choice([40, 150, 600, 2500] + [22_000] * (verb in ("solve", "between", "solve_one"))))
     k = 1 if one else int(rng.choice([2, 3, 5] if n < 100 or verb == "subject_to" else [2, 4, 7, 12]))
@@ -72,9 +71,9 @@ def generators(name, caps):
     """relent's divergence, and the reference's."""
     if name == "logit":
         return relent.Logit(0.25, 4.0), exact.Logit(0.25, 4.0)
-    if name in ("bounded", "caps"):
-        limits = (0.25, 3.0) if name == "bounded" else (0.0, caps)
-        return relent.Bounded(relent.KL(), *limits), exact.Alpha(1, *limits)
+    if name in ("bounded", "caps", "reverse_caps"):
+        a, limits = int(name != "reverse_caps"), (0.25, 3.0) if name == "bounded" else caps
+        return relent.Bounded(relent.Alpha(a), *limits), exact.Alpha(a, *limits)
     return relent.Alpha(EXPONENTS.get(name, 1)), exact.Alpha(EXPONENTS.get(name, 1))
 
 
@@ -135,7 +134,7 @@ def transformed(program):
 
 
 class Problem(NamedTuple):
-    """The data as passed, what the reference needs beyond them, and the factors whose product is the values."""
+    """The data as passed, what else the reference needs, and the factors of the values."""
 
     data: Data
     used: np.ndarray
@@ -172,7 +171,11 @@ def draw(program, rng):
             break
     else:
         raise exact.Unsolved
-    caps = held(rng.uniform(0.7, 6, n)) if program.divergence == "caps" else None
+    caps = None
+    if program.divergence.endswith("caps"):
+        # Some samples must lose weight, some must gain it, and some have no cap.
+        upper = np.where(rng.random(n) < rng.choice([0, 0.2]), np.inf, rng.uniform(0.7, 6, n))
+        caps = held(np.minimum(upper, 4) * rng.choice([0, 0.3]) * rng.random(n)), held(upper)
     divergence, prior = generators(program.divergence, caps)[1], base * kept / base[kept].sum()
     centred = np.where(kept[:, None], values[:, used] - prior @ values[:, used], 0)
     white = np.linalg.qr(centred / centred.std(0))[0] * np.sqrt(n)
@@ -226,6 +229,7 @@ def draw(program, rng):
         raw = raw.reshape(shape)
         goal = data.goal.reshape(())
         data = data._replace(values=(raw * factor).astype(float), goal=goal, base=base.reshape(shape))
+        data = data._replace(caps=jax.tree.map(lambda x: x.reshape(shape), caps))
         kept = kept.reshape(shape)
     return Problem(data, used, kept, (raw, factor), kinds)
 

@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 
 from relent._inputs import as_float, cast_floats
 from relent._linalg import stored
+from relent._padding import drop_groups, empty_groups, fill_groups
 from relent._request import Request
 from relent._root import default_tolerance
 from relent.dual.measure import Axis, base_measure
@@ -30,8 +31,12 @@ def compiled(to_base: bool, grouped: bool, axis_name: Hashable | None) -> Callab
 
     @jax.jit
     def reweight(request: Request) -> Solution:
-        problem, options, origin = pose(request, grouped, axis_name)
-        return assemble(problem, *solve_dual(problem, options), origin, to_base)
+        empty = empty_groups(request, axis_name) if grouped else None
+        problem, options, origin = pose(
+            request if empty is None else fill_groups(request, empty), grouped, axis_name
+        )
+        solution = assemble(problem, *solve_dual(problem, options), origin, to_base)
+        return solution if empty is None else drop_groups(solution, empty)
 
     return reweight
 

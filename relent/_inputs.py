@@ -45,8 +45,9 @@ def as_array(data: Any, argument: str, sample_axis: int = 0) -> Any:
         with np.errstate(over="ignore"):
             array = numbers.astype(np.float32 if numbers.dtype.char == "f" else float, copy=False)
     except (TypeError, ValueError, OverflowError) as error:
+        cause = shorten(str(error).rstrip("."), 200)
         raise ValueError(
-            f"{argument} must be an array of real numbers, but {shorten(str(error).rstrip('.'), 200)}. Encode categories "
+            f"{argument} must be an array of real numbers, but {cause}. Encode categories "
             "as 0/1 columns, and pad ragged rows with zero base weights."
         ) from None
     if missing is not None:

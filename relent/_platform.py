@@ -21,7 +21,8 @@ SHORT_ROW = 128
 # LLVM unrolls loops over rows this short and vectorizes them badly; XLA's softmax kernel does not.
 UNROLLED_ROW = 40
 # XLA splits a long loop between the cores, and vectorizes it only if the parts are equal.
-EVEN_SPLIT = math.lcm(16, os.cpu_count() or 1)
+# With very many cores, the remainder would cost more than that gains.
+EVEN_SPLIT = split if (split := math.lcm(16, os.cpu_count() or 1)) <= 192 else 64
 LONG_ROW = 2**16
 # Elements that one block of a long computation handles, so that its temporaries stay in cache.
 CACHE_BLOCK = 2**19

@@ -12,7 +12,7 @@ from relent._explain.samples import Samples
 from relent._explain.units import wrong_sum, wrong_unit
 from relent._request import Request
 from relent._tables import Names
-from relent.dual.problem import Target
+from relent.dual.problem import Radius, Target
 from relent.solution import Solution
 from relent.status import Status
 
@@ -58,6 +58,19 @@ def infeasible(request: Request, solution: Solution, names: Names | None) -> tup
         softness = _softness(samples, alone, limits, (certificate != 0) | (beyond != 0))
         remedy = f"allow a miss with relent.Between(lower, upper, {softness}"
     return proved_by(certificate), f"{cause} Change the target, or {remedy}. {_PROOF}"
+
+
+def beyond_limits(request: Request, grouped: bool) -> str:
+    """What the limits of `Bounded` cost by themselves, where that is more than the goal allows."""
+    goal, present = request.goal, support_of(request, grouped)
+    flat = request._replace(values=np.where(present, 0.0, -np.inf), constraints=None, start=None)
+    nearest = evaluate(compiled(False, grouped, None), flat._replace(goal=Radius(jnp.asarray(np.inf))), grouped, None)
+    cause = "the limits of Bounded exclude the base weights, and the nearest weights within them"
+    if isinstance(goal, Radius):
+        least, radius = apart(float(nearest.divergence), float(goal.radius))
+        return f"{cause} have a divergence of {least}, but radius is {radius}. Raise it or widen the limits."
+    most, fraction = apart(1 / float(np.sum(nearest.weights * nearest.density)), float(goal[0]))
+    return f"{cause} keep a fraction of {most}, but fraction is {fraction}. Lower it or widen the limits."
 
 
 def _cause(

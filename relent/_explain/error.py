@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from relent._explain.conflict import infeasible
+from relent._explain.conflict import beyond_limits, infeasible
 from relent._explain.invalid import invalid
 from relent._explain.stalled import unconverged
 from relent._failure import concrete
@@ -25,6 +25,8 @@ def explain(request: Request, solution: Solution, names: Names | None, grouped: 
     request = jax.tree.map(np.asarray, request)
     if status == Status.INVALID_INPUT:
         message = invalid(request, names, grouped, dtype)
+    elif status == Status.INFEASIBLE and not np.any(solution.certificate):
+        message = beyond_limits(request, grouped)
     elif status == Status.INFEASIBLE:
         solution, message = infeasible(request, solution, names)
     else:

@@ -39,15 +39,15 @@ def support_of(request: Request, grouped: bool = False) -> np.ndarray:
 
 
 def base_of(request: Request, grouped: bool = False) -> np.ndarray:
-    """`μ`, which sums to 1 over the samples that take part."""
+    """`μ`, which sums to 1 over the samples that take part, and to 0 in an empty group."""
     support = support_of(request, grouped)
     if request.log_weights is None:
         base = np.where(support, 1 if request.weights is None else request.weights, 0).astype(float)
     else:
         logs = np.where(support, request.log_weights, -np.inf).astype(float)
-        base = np.exp(logs - logs.max(axis=-1, keepdims=True))
-    base /= base.max(axis=-1, keepdims=True)
-    return base / base.sum(axis=-1, keepdims=True)
+        base = np.exp(logs - logs.max(axis=-1, keepdims=True, initial=-1e308))
+    base /= base.max(axis=-1, keepdims=True, initial=np.finfo(float).tiny)
+    return base / np.maximum(base.sum(axis=-1, keepdims=True), np.finfo(float).tiny)
 
 
 def density_limits(request: Request, shape: tuple[int, ...]) -> list[np.ndarray]:

@@ -50,7 +50,10 @@ def _in_weights(request: Request, grouped: bool) -> str | None:
     if logs is not None and (bad := ~(logs < np.inf)).any():
         remedy = "Use finite ones, and -inf to remove a sample."
         return f"base_log_weights is NaN or +inf for {_count(bad)}. {remedy}"
-    if not (occupied := support_of(request, grouped).any(axis=-1)).all():
+    occupied = support_of(request, grouped).any(axis=-1)
+    if occupied.any():
+        occupied |= ~support_of(request._replace(values=np.zeros_like(request.values)), grouped).any(axis=-1)
+    if not occupied.all():
         where = f" in group {np.argmin(occupied)}" if grouped else ""
         return f"no sample is left{where}: all have zero base weight or a reward of -inf. Keep at least one."
     return None
@@ -128,7 +131,7 @@ def _in_limits(request: Request, grouped: bool) -> str | None:
         divergence = divergence.divergence
 
     least, most = (np.sum(base * np.where(base > 0, x, 0), -1) for x in density_limits(request, base.shape))
-    for side, means, excess in (("lower", least, least - 1), ("upper", most, 1 - most)):
+    for side, means, excess in (("lower", least, least - 1), ("upper", most, base.sum(-1) - most)):
         if excess.max() > 1e-13:
             where = f" in group {excess.argmax()}" if grouped else ""
             mean = apart(means.flat[excess.argmax()], 1)[0]

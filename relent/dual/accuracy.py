@@ -95,7 +95,7 @@ def verify(problem: Problem, options: Options, result: Result, active: Array, wa
 
 
 def _correction(problem: Problem, noise: Noise, here: Iterate, active: Array) -> _Correction:
-    """Linearize the optimality conditions at the weights themselves, trusting nothing that the search kept."""
+    """Linearize the optimality conditions at the weights, trusting nothing else that the search kept."""
     target, measure, weighing = problem.goal, problem.measure, here.weighing
     assert isinstance(target, Target)
     (lower, upper), multiplier, stiffness = target.limits, here.multiplier, weighing.stiffness

@@ -130,7 +130,7 @@ def _search(
             result.converged & (excess < 0) & keeps_signs & (unused <= tolerance + jnp.minimum(lost, 1e-4))
         )
 
-        # Large multipliers make the residual lenient, so the weight that the miss stands for must be small too.
+        # Large multipliers make the residual lenient, so the weight that the miss stands for counts too.
         error = (
             divide(
                 jnp.abs(excess) * measure.total(design.stiffness * jnp.abs(moves)), length * unit * variance

@@ -173,7 +173,7 @@ def _search(
         if start is not None:
             return iterate(rows, frame, goal, start, frame.centre, tolerance, max_steps)
         if rows.length >= SUBSAMPLE_FROM and on_one_device(values) and kind.axis.name is None:
-            end = rows.length - rows.length % (STRIDE * FOLD * EVEN_SPLIT)
+            end = rows.length - rows.length % (STRIDE * FOLD * EVEN_SPLIT if fold else 1)
             sample = prepare([jax.lax.slice_in_dim(x, 0, end, STRIDE, axis=-1) for x in rows.arrays], fold)
             rough = jnp.full_like(tolerance, 1e-2)
             fit = iterate(*sample, goal, jnp.zeros_like(goal), sample[1].centre, rough, max_steps)[0]

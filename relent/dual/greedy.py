@@ -3,7 +3,9 @@
 import jax.numpy as jnp
 from jax import Array
 
+from relent._linalg import divide, epsilon
 from relent._loops import iterate
+from relent._root import Probe, find_root
 from relent.dual.measure import Measure
 from relent.dual.weighing import Weighing
 from relent.generators import Divergence
@@ -13,7 +15,8 @@ def greedy(generator: Divergence, measure: Measure, values: Array) -> tuple[Weig
     """The admissible weights with the largest mean of `values`, and the value at their threshold.
 
     Densities are at their upper limit above the threshold and at the lower one below it. Samples on it
-    share one density. Without an upper limit, these are the base weights restricted to the best samples.
+    share one density, as far as their limits allow. Without an upper limit, these are the base weights
+    restricted to the best samples. For constant values, they are the weights of least divergence.
     """
     lower, upper = generator.limits
     threshold = measure.max(jnp.where(measure.support, values, -jnp.inf))
@@ -22,11 +25,8 @@ def greedy(generator: Divergence, measure: Measure, values: Array) -> tuple[Weig
     tied = values == threshold
     outer = jnp.where(values > threshold, upper, lower).astype(values.dtype)
     taken = measure.sum(jnp.where(measure.support & ~tied, measure.weights * outer, 0))
-    # Limits may differ between samples, so ties start from their lower ones and share by their room.
-    room = jnp.where(jnp.isfinite(upper - lower), upper - lower, 1)
-    floor, space = (measure.sum(jnp.where(tied, measure.weights * x, 0)) for x in (lower, room))
-    portion = jnp.where(space > 0, (1 - taken - floor) / space, 0)
-    density = jnp.where(tied, jnp.clip(lower + portion * room, lower, upper), outer)
+    shared = _fill(generator, measure, jnp.where(tied & measure.support, measure.weights, 0), 1 - taken)
+    density = jnp.where(tied, jnp.clip(shared, lower, upper), outer)
     weights = jnp.where(measure.support, measure.weights * density, 0)
     free = generator.is_free(density)
     level = measure.max(
@@ -37,6 +37,20 @@ def greedy(generator: Divergence, measure: Measure, values: Array) -> tuple[Weig
     return Weighing(
         level * jnp.ones_like(values), density, weights, stiffness, -level, jnp.array(True)
     ), threshold
+
+
+def _fill(generator: Divergence, measure: Measure, base: Array, mass: Array) -> Array:
+    """The density that, clipped to each sample's limits, gives `base` weights this `mass`."""
+    even = divide(mass, measure.sum(base))
+    if not generator.is_per_sample:
+        return even
+
+    def probe(density: Array, _: Array) -> Probe:
+        excess = measure.sum(jnp.where(base > 0, base * jnp.clip(density, *generator.limits), 0)) - mass
+        proposal = density - excess / measure.sum(jnp.where(generator.is_free(density), base, 0))
+        return Probe(excess, proposal, jnp.abs(excess) <= 8 * epsilon(mass), density)
+
+    return find_root(probe, even, even, lower=0.0, wanted=even > 0).memo
 
 
 def _threshold(generator: Divergence, measure: Measure, values: Array, top: Array) -> Array:

@@ -120,7 +120,10 @@ def decompose(design: Design, ridge: Array, noise: Array) -> Spectrum:
         damped = damped_root(hessian, least_damping(scale))
         floor = epsilon(scale) * (2 + len(scale) ** 0.5)
         diagonal = ridge * inverse_scale**2 + unused + (floor / 4) ** 2
-        root = refine(design, damped, jnp.where(varies, scale, jnp.inf), diagonal)
+        # One pass leaves a multiple of the damping's root in a weak direction that lies across the axes.
+        root = jax.lax.fori_loop(
+            0, 2, lambda _, root: refine(design, root, jnp.where(varies, scale, jnp.inf), diagonal), damped
+        )
         _, singular, directions = jnp.linalg.svd(root)
         real = singular > floor + jnp.sqrt(matmul(directions**2, noise**2))
         null = jnp.where(real[None], 0, directions.T)[:, jnp.argsort(real)]

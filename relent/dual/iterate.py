@@ -150,7 +150,10 @@ def design_at(problem: Problem, here: Iterate, active: Array) -> Design:
     elif not problem.generator.is_kl:
         anchor += stiff_mean(measure, weighing, values - anchor[None])
         centre = stiff_mean(measure, weighing, values - anchor[None])
-    unit = jnp.where(here.spread > 0, here.spread, 1)
+    assert isinstance(problem.goal, Target)
+    # A soft column keeps a scale when the weights gather on one of its values.
+    unit = jnp.maximum(here.spread, epsilon(values) * jnp.sqrt(problem.goal.give))
+    unit = jnp.where(unit > 0, unit, 1)
     return Design(
         values, weighing.stiffness, anchor, centre, divide(active.astype(unit.dtype), unit), measure
     )

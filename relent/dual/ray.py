@@ -30,6 +30,7 @@ class _Found(NamedTuple):
     place: Place
     weighing: Weighing
     residual: Array
+    error: Array | float
     at_base: Array
     at_limit: Array
     infeasible: Array
@@ -40,21 +41,20 @@ def solve_ray(problem: Problem, options: Options) -> tuple[Point, Outcome]:
     """Solve a problem with `(n,)` or `(groups, n)` values and any goal but a range."""
     measure, generator, goal = problem.measure, problem.generator, problem.goal
     values, valid = finite_or_zero(problem.values), problem.is_valid & _is_valid(goal)
-    sign, anchor = _direction(problem, values), goal.lower if isinstance(goal, Target) else 0.0
+    base = _nearest_to_base(problem)
+    sign, anchor = _direction(problem, base.weights, values), goal.lower if isinstance(goal, Target) else 0.0
     limit, threshold = greedy(generator, measure, sign * values)
     span = jnp.max(measure.max(jnp.where(measure.support, jnp.abs(sign * values - threshold), 0)))
     ray = Ray(problem, sign * values, sign, jnp.clip(span, tiny(span), huge(span)))
-    ones, zero = jnp.ones_like(values), jnp.zeros_like(threshold)
+    zero = jnp.zeros_like(threshold)
     origin = Place(jnp.zeros_like(span), threshold, Level(zero, zero - generator.origin, zero))
-    stiffness = measure.weights * generator.curvature(ones)
-    base = Weighing(ones * -generator.origin, ones, measure.weights, stiffness, origin.shift, jnp.array(True))
 
     if isinstance(goal, Tilt):
         length, no = jnp.abs(goal.multiplier), jnp.array(False)
         place = ray.settle(origin._replace(length=finite_or_zero(length)))
         weighing = ray.weighing(place)
         residual = jnp.where(has_unit_mass(measure.sum(weighing.weights)), 0, jnp.full_like(length, jnp.inf))
-        found = _Found(place, weighing, residual, length == 0, length == jnp.inf, no, jnp.int32(0))
+        found = _Found(place, weighing, residual, 0.0, length == 0, length == jnp.inf, no, jnp.int32(0))
     else:
         start = None if options.start is None else sign * options.start
         found = _search(ray, origin, base, limit, options._replace(start=start), valid)
@@ -67,12 +67,27 @@ def solve_ray(problem: Problem, options: Options) -> tuple[Point, Outcome]:
     centre = sign * (reference + stiff_mean(measure, weighing, ray.values - reference))
     unit = measure.total(weighing.weights * jnp.abs(values - centre))
     cost = options.noise.cost(length, mean, unit, isinstance(goal, Target))
+    cost += found.error + ray.kink_error(found.place, weighing)
     accurate = (residual <= options.tolerance) & (~inside | (cost <= allowed_error(options.tolerance, cost)))
     status = verdict(valid, found.infeasible, found.at_limit, accurate)
     free = inside | (found.at_base & isinstance(goal, Target | Tilt))
-    edge, certificate = jnp.where(found.at_limit, sign, 0), jnp.where(found.infeasible, sign, 0)
+    edge, certificate = (
+        jnp.where(found.at_limit, sign, 0),
+        jnp.where(found.infeasible & found.at_limit, sign, 0),
+    )
     point = point_of(problem, weighing, problem.finite_rows, duals, mean, status)
     return point, Outcome(status, found.steps, residual, free, edge, certificate, centre, unit)
+
+
+def _nearest_to_base(problem: Problem) -> Weighing:
+    """The weights at `λ = 0`: the base weights, unless some sample's limits exclude them."""
+    measure, generator, ones = problem.measure, problem.generator, jnp.ones_like(problem.values)
+    if generator.is_per_sample:
+        return greedy(generator, measure, ones)[0]
+    stiffness, shift = measure.weights * generator.curvature(ones), jnp.zeros_like(measure.sum(ones))
+    return Weighing(
+        ones * -generator.origin, ones, measure.weights, stiffness, shift + generator.origin, jnp.array(True)
+    )
 
 
 def _search(
@@ -92,6 +107,9 @@ def _search(
         infeasible = at_limit & ((last.excess < -jnp.maximum(slack, past)) | loses_weight)
     else:
         at_base, infeasible = goal[0] == (0 if isinstance(goal, Radius) else 1), jnp.array(False)
+        if generator.is_per_sample:
+            at_base |= first.excess >= 0
+            infeasible = first.excess > options.tolerance * (first.scale + options.tolerance)
         unlimited = goal[0] == (jnp.inf if isinstance(goal, Radius) else 0)
         at_limit = ~at_base & (constant | unlimited | (last.excess <= resolution * last.scale))
 
@@ -109,7 +127,7 @@ def _search(
             scaled + move if isinstance(goal, Target) else jnp.sqrt(scaled) * jnp.sqrt(scaled + 2 * move)
         )
         proposal = jnp.where(here.excess > 0, jnp.minimum(proposal, scaled * (1 - resolution / 2)), proposal)
-        met = here.residual <= options.tolerance
+        met = here.meets(options.tolerance)
         done = met | ((here.excess < 0) & (move >= 0) & (move <= resolution * scaled))
         # Just short of a kink, the sample that is about to lose its weight can still make up the rest.
         answer = select(met | (here.excess < 0), (place, here), answer)
@@ -123,16 +141,19 @@ def _search(
     root = find_root(probe, guess, memo, lower=0.0, max_steps=options.max_steps, wanted=wanted)
 
     place, here = root.memo[2]
-    weighing, residual = _polish(ray, place, here, wanted, options)
+    weighing, here = _polish(ray, place, here, wanted, options)
+    residual = here.residual
     if isinstance(goal, Target):
         # Weights that fall off like a power still move the mean where they underflow.
         lost = has_pole(generator, measure) & (place.length * ray.span > huge(zero) * epsilon(zero))
         residual = jnp.where(lost, jnp.inf, residual)
-    return _Found(place, weighing, residual, at_base, at_limit, infeasible, root.steps)
+    return _Found(place, weighing, residual, here.error, at_base, at_limit, infeasible, root.steps)
 
 
-def _polish(ray: Ray, place: Place, here: Reading, wanted: Array, options: Options) -> tuple[Weighing, Array]:
-    """The weights and their residual, after any steps that are too small for `λ` itself to take.
+def _polish(
+    ray: Ray, place: Place, here: Reading, wanted: Array, options: Options
+) -> tuple[Weighing, Reading]:
+    """The weights and their reading, after any steps that are too small for `λ` itself to take.
 
     A density near zero can need them, where the divergence lets weights vanish.
     """
@@ -141,7 +162,7 @@ def _polish(ray: Ray, place: Place, here: Reading, wanted: Array, options: Optio
     def needed(state: tuple[Array, Reading, Array]) -> Array:
         _, here, count = state
         small = jnp.abs(here.excess / here.slope) <= options.tolerance * place.length * here.unit
-        return wanted & (here.residual > options.tolerance) & small & (count < 3)
+        return wanted & ~here.meets(options.tolerance) & small & (count < 3)
 
     def step(state: tuple[Array, Reading, Array]) -> tuple[Array, Reading, Array]:
         density, here, count = state
@@ -151,9 +172,7 @@ def _polish(ray: Ray, place: Place, here: Reading, wanted: Array, options: Optio
         return nudged.density, ray.read(place, nudged, here.centre), count + 1
 
     density, here, _ = iterate(needed, step, (near.density, here, jnp.int32(0)))
-    return nudge(
-        generator, measure, near._replace(density=density), jnp.zeros_like(place.length)
-    ), here.residual
+    return nudge(generator, measure, near._replace(density=density), jnp.zeros_like(place.length)), here
 
 
 def _is_valid(goal: Goal) -> Array:
@@ -164,13 +183,11 @@ def _is_valid(goal: Goal) -> Array:
     return goal.radius >= 0 if isinstance(goal, Radius) else (goal.fraction >= 0) & (goal.fraction <= 1)
 
 
-def _direction(problem: Problem, values: Array) -> Array:
-    """The sign of the multiplier."""
+def _direction(problem: Problem, weights: Array, values: Array) -> Array:
+    """The sign of the multiplier, given the `weights` at zero."""
     goal, one = problem.goal, jnp.ones((), values.dtype)
     if isinstance(goal, Target):
-        return jnp.where(
-            problem.measure.total(problem.measure.weights * (values - goal.lower)) > 0, -one, one
-        )
+        return jnp.where(problem.measure.total(weights * (values - goal.lower)) > 0, -one, one)
     return jnp.where(goal.multiplier < 0, -one, one) if isinstance(goal, Tilt) else one
 
 

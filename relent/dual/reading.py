@@ -5,11 +5,20 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from relent._linalg import divide, epsilon, huge
+from relent._linalg import divide, epsilon, finite_or_zero, huge
 from relent._loops import iterate
 from relent.dual.moments import sum_each
-from relent.dual.problem import Problem, Radius, Size, Target
-from relent.dual.weighing import Level, Weighing, costs, find_level, has_pole, has_unit_mass, weigh_at
+from relent.dual.problem import Problem, Radius, Size, Target, allowed_error
+from relent.dual.weighing import (
+    Level,
+    Weighing,
+    costs,
+    find_level,
+    has_pole,
+    has_unit_mass,
+    kink_error,
+    weigh_at,
+)
 
 
 class Place(NamedTuple):
@@ -31,7 +40,7 @@ class Reading(NamedTuple):
     """A quantity that grows with `λ`, less its goal, and what makes that relative.
 
     `slope` is its derivative in `λ·unit`, and `centre` the mean value under the Hessian's weights,
-    less the reference.
+    less the reference. `movement` is the rate at which weight changes hands, in `λ·unit`.
     """
 
     excess: Array
@@ -40,12 +49,21 @@ class Reading(NamedTuple):
     variance: Array
     unit: Array
     centre: Array
+    movement: Array
     normalized: Array
 
     @property
     def residual(self) -> Array:
         relative = jnp.where(self.excess == 0, 0, jnp.abs(self.excess) / self.scale)
         return jnp.where(self.normalized, relative, jnp.inf)
+
+    @property
+    def error(self) -> Array:
+        """The weight that Newton's next step would move. It can be large where few densities are free."""
+        return finite_or_zero(jnp.abs(self.excess / self.slope) * self.movement)
+
+    def meets(self, tolerance: Array | float) -> Array:
+        return (self.residual <= tolerance) & (self.error <= allowed_error(tolerance, self.error) / 2)
 
 
 class Ray(NamedTuple):
@@ -61,6 +79,11 @@ class Ray(NamedTuple):
 
     def weighing(self, place: Place) -> Weighing:
         return weigh_at(self.problem.generator, self.problem.measure, self.raw(place), place.level)
+
+    def kink_error(self, place: Place, weighing: Weighing) -> Array | float:
+        """The weight that rounding leaves undecided among samples whose densities are about to vanish."""
+        blur = epsilon(self.span) * (jnp.abs(self.raw(place)) + jnp.abs(place.level.score))
+        return kink_error(self.problem.generator, self.problem.measure, weighing, blur, self.values)
 
     def settle(self, guess: Place) -> Place:
         """The place at `guess.length` where the weights sum to 1.
@@ -83,9 +106,8 @@ class Ray(NamedTuple):
 
         def step(state: tuple[Place, Array]) -> tuple[Place, Array]:
             place = recentred(state[0])
-            return place._replace(level=find_level(generator, measure, self.raw(place), place.shift)), state[
-                1
-            ] + 1
+            level = find_level(generator, measure, self.raw(place), place.shift)
+            return place._replace(level=level), state[1] + 1
 
         return iterate(again, step, (guess, jnp.int32(0)))[0]
 
@@ -105,7 +127,10 @@ class Ray(NamedTuple):
             gain = jnp.where(measure.support, weighing.density - 1, 0)
             terms = [(weighing.weights - measure.weights) * gain, stiffness * gain, stiffness * lever * gain]
         moments = weighing.weights, stiffness, stiffness * lever, stiffness * lever * lever
-        mass, total, first, second, *sums = sum_each(measure, *moments, *terms)
+        mass, total, first, second, length, *sums = sum_each(measure, *moments, jnp.abs(moments[2]), *terms)
+        movement = (
+            jnp.mean(jnp.minimum(length + jnp.abs(first), jnp.sqrt(jnp.abs(total * second - first**2)))) / 2
+        )
         drift = divide(first, total)
         variance = jnp.mean(second - drift * first)
         variance = jnp.where(variance >= 100 * epsilon(variance) * jnp.mean(second), variance, jnp.nan)
@@ -121,4 +146,6 @@ class Ray(NamedTuple):
             pearson, wanted = jnp.mean(sums[0]), -jnp.log(goal.fraction)
             excess, scale = jnp.log1p(pearson) - wanted, wanted + jnp.sqrt(wanted)
             slope = 2 * jnp.mean(sums[2] - drift * sums[1]) / (1 + pearson)
-        return Reading(excess, scale, slope, variance, unit, near + drift * unit, has_unit_mass(mass))
+        return Reading(
+            excess, scale, slope, variance, unit, near + drift * unit, movement, has_unit_mass(mass)
+        )

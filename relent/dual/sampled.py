@@ -3,7 +3,6 @@
 import dataclasses
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -51,8 +50,7 @@ def stride_for(problem: Problem) -> int:
     """The subsample's stride, or 0 if the attempt does not suit the problem."""
     rows, columns = problem.values.shape
     stride = min(rows // max(ROWS_PER_COLUMN * columns, LEAST_ROWS), MOST_STRIDE)
-    per_sample_limits = any(jnp.ndim(leaf) for leaf in jax.tree.leaves(problem.generator))
-    plain = problem.normalized and problem.offset is None and not per_sample_limits
+    plain = problem.normalized and problem.offset is None and not problem.generator.is_per_sample
     local = on_one_device(problem.values) and problem.measure.name is None
     # A prime is unlikely to fall in step with a period in the data.
     while stride > 1 and any(stride % factor == 0 for factor in (2, 3, 5)):

@@ -9,7 +9,7 @@ from relent.dual.columns import centre_and_unit
 from relent.dual.compensated import deviations
 from relent.dual.iterate import Iterate, reweigh
 from relent.dual.problem import Options, Outcome, Point, Problem, Tilt, allowed_error, verdict
-from relent.dual.weighing import Weighing, normalize, point_of
+from relent.dual.weighing import Weighing, kink_error, normalize, point_of
 
 
 def tilt_exponential(problem: Problem, options: Options) -> tuple[Point, Outcome]:
@@ -80,7 +80,10 @@ def tilt_columns(problem: Problem, options: Options) -> tuple[Point, Outcome]:
 
     here = when(cancels, precisely, rough)
     weighing = here.weighing
-    status = verdict(problem.is_valid & jnp.all(jnp.isfinite(multiplier)), False, False, weighing.converged)
+    blur = epsilon(sizes) * (jnp.abs(weighing.shift) + jnp.sum(jnp.abs(multiplier) * here.spread))
+    undecided = kink_error(problem.generator, measure, weighing, blur, matmul(values, multiplier))
+    accurate = weighing.converged & (undecided <= allowed_error(options.tolerance, sizes))
+    status = verdict(problem.is_valid & jnp.all(jnp.isfinite(multiplier)), False, False, accurate)
     point = point_of(problem, weighing, problem.finite_rows, (multiplier, here.normalizer), here.mean, status)
     zero = jnp.zeros_like(multiplier)
     return point, Outcome(

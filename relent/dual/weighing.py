@@ -6,7 +6,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from relent._linalg import divide, epsilon, huge
+from relent._linalg import divide, epsilon, huge, tiny
+from relent._loops import when
+from relent._pytree import select
 from relent._root import Probe, default_tolerance, find_root
 from relent.dual.measure import Measure
 from relent.dual.moments import sum_each
@@ -79,16 +81,20 @@ def normalize(generator: Divergence, measure: Measure, raw: Array, shift: Array 
 def find_level(generator: Divergence, measure: Measure, raw: Array, shift: Array | float) -> Level:
     """The level at which the weights of `raw` scores sum to 1.
 
-    If `f*` has a pole, the unknown is the score of the best sample, and the others are reached from it
-    by differences, which do not cancel.
+    If `f*` has a pole, the unknown is the score of the best sample that has no upper limit, and the others
+    are reached from it by differences, which do not cancel.
     """
     top = measure.max(jnp.where(measure.support, raw, -jnp.inf))
     pole = has_pole(generator, measure)
+    if generator.is_per_sample:
+        unlimited = measure.max(jnp.where(measure.support & (generator.limits[1] == jnp.inf), raw, -jnp.inf))
+        pole &= unlimited > -jnp.inf
+        top = jnp.where(pole, unlimited, top)
     reference = jnp.where(pole, top, 0)
     smooth, base_mass = generator.unclipped, measure.sum(measure.weights)
     even = smooth.score(1 / base_mass)
 
-    def probe(level: Array, _: Level) -> Probe:
+    def probe(level: Array, ends: tuple[Level, Level]) -> Probe:
         trial = weigh(generator, measure, level + (raw - reference))
         mass, slope = sum_each(measure, trial.weights, trial.stiffness)
         # Newton's method on f'(mean density), which is linear in the level if the scores are all equal.
@@ -98,16 +104,21 @@ def find_level(generator: Divergence, measure: Measure, raw: Array, shift: Array
         move = jnp.where(jnp.isfinite(move) & (jnp.abs(mass - 1) > 0.01), move, newton)
         unresolved = jnp.abs(newton) <= 2 * epsilon(raw) * jnp.abs(level)
         done = (jnp.abs(mass - 1) <= default_tolerance(raw) / 4) | unresolved
-        return Probe(mass - 1, level + move, done, Level(reference, level, divide(1 - mass, slope)))
+        here = Level(reference, level, divide(1 - mass, slope))
+        ends = select(done | (mass < 1), here, ends[0]), select(done | ~(mass < 1), here, ends[1])
+        return Probe(mass - 1, level + move, done, ends)
 
     start = reference - shift
     # From where the best sample has no weight, or an infinite one, there is no slope to follow.
     best = smooth.density(start + (top - reference))
     lost = ~(best > 0) | ((best == jnp.inf) & (not generator.is_bounded or pole))
     start = jnp.where(lost, even - (top - reference), start)
-    first = Level(reference, start, jnp.zeros_like(start))
-    # If the level underflows on its way to a pole, the best samples take the missing mass by the move.
-    return find_root(probe, start, first, upper=jnp.where(pole, 0, jnp.inf), wanted=jnp.isfinite(top)).memo
+    first = (Level(reference, start, jnp.zeros_like(start)),) * 2
+    upper = jnp.where(pole, 0, jnp.inf)
+    below, above = find_root(probe, start, first, upper=upper, wanted=jnp.isfinite(top)).memo
+    # If no float lies between the two, the stiffest samples make up the mass by the move: those whose
+    # densities have just left zero, or the best ones when the level underflows on its way to a pole.
+    return select((above.move < 0) & ((below.move == 0) | (-above.move < below.move)), above, below)
 
 
 def weigh_at(generator: Divergence, measure: Measure, raw: Array, level: Level) -> Weighing:
@@ -134,16 +145,28 @@ def has_pole(generator: Divergence, measure: Measure) -> Array:
     return (generator.origin > 0) & (measure.any(unlimited) if unlimited.ndim else unlimited)
 
 
-def kink_error(generator: Divergence, measure: Measure, weighing: Weighing, blur: Array) -> Array | float:
+def kink_error(
+    generator: Divergence, measure: Measure, weighing: Weighing, blur: Array, values: Array | None = None
+) -> Array | float:
     """The weight that an error of `blur` in the scores could move, beyond what their stiffness predicts.
 
-    This matters where the density rises from zero with an infinite slope, as under `Alpha(a > 2)`.
+    This matters where the density rises from zero with an infinite slope, as under `Alpha(a > 2)`. Given
+    the `values`, the samples that share the most uncertain one do not count, since the mass decides theirs.
     """
     if generator.is_kl:
         return 0.0
-    near_zero = generator.density(weighing.score - 4 * blur) == 0
-    least, most = (generator.density(weighing.score + sign * blur) for sign in (-1, 1))
-    return measure.total(jnp.where(measure.support & near_zero, measure.weights * (most - least), 0)) / 2
+    kink = generator.unclipped.score(jnp.asarray(tiny(blur), blur.dtype))
+    near = measure.support & (jnp.abs(weighing.score - kink) <= 4 * blur)
+
+    def undecided() -> Array:
+        least, most = (generator.density(weighing.score + sign * blur) for sign in (-1, 1))
+        jumps = jnp.where(near & (most < jnp.inf), measure.weights * (most - least), 0)
+        if values is None:
+            return measure.total(jumps) / 2
+        decided = measure.max(jnp.where(jumps == measure.max(jumps), values, -jnp.inf))
+        return measure.total(jnp.where(values == decided, 0, jumps))
+
+    return when(measure.any(near), undecided, jnp.zeros((), blur.dtype))
 
 
 def nudge(generator: Divergence, measure: Measure, near: Weighing, move: Array) -> Weighing:

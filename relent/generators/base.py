@@ -31,6 +31,11 @@ class Divergence(abc.ABC):
         return False
 
     @property
+    def is_per_sample(self) -> bool:
+        """Whether `limits` differ between samples. Only then can they exclude `ξ = 1`."""
+        return any(jnp.ndim(leaf) for leaf in jax.tree.leaves(self))
+
+    @property
     def limits(self) -> tuple[Array | float, Array | float]:
         """The least and the largest density."""
         return 0.0, jnp.inf
