@@ -64,7 +64,9 @@ def beyond_limits(request: Request, grouped: bool) -> str:
     """What the limits of `Bounded` cost by themselves, where that is more than the goal allows."""
     goal, present = request.goal, support_of(request, grouped)
     flat = request._replace(values=np.where(present, 0.0, -np.inf), constraints=None, start=None)
-    nearest = evaluate(compiled(False, grouped, None), flat._replace(goal=Radius(jnp.asarray(np.inf))), grouped, None)
+    nearest = evaluate(
+        compiled(False, grouped, None), flat._replace(goal=Radius(jnp.asarray(np.inf))), grouped, None
+    )
     cause = "the limits of Bounded exclude the base weights, and the nearest weights within them"
     if isinstance(goal, Radius):
         least, radius = apart(float(nearest.divergence), float(goal.radius))

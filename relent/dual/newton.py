@@ -42,9 +42,13 @@ class _Direction(NamedTuple):
 
 
 class _State(NamedTuple):
-    """`tidy` asks for one step at the usual damping, to repair the rounding that a long step left."""
+    """`tidy` asks for one step at the usual damping, to repair the rounding that a long step left.
+
+    `stiffness` is that of the next Hessian.
+    """
 
     result: Result
+    stiffness: Array
     factor: Factor
     travel: Array
     damping: Array
@@ -72,7 +76,8 @@ def newton(problem: Problem, options: Options, active: Array, wanted: Array, sta
     def advance(state: _State) -> _State:
         here, steps = state.result.iterate, state.result.steps
         need, careful = here.need(target, active), (state.damping < usual) & ~state.tidy
-        direction = _direction(problem, here, need, active, jnp.where(careful, state.damping, usual))
+        model = here._replace(weighing=here.weighing._replace(stiffness=state.stiffness))
+        direction = _direction(problem, model, need, active, jnp.where(careful, state.damping, usual))
         step, noise = direction.step, rounding(here.mean, here.spread)
         gain, held = need.gain(here.multiplier, step), jnp.sum(step * direction.withheld)
         forgiven = held <= jnp.sum(jnp.abs(step) * noise)
@@ -127,7 +132,14 @@ def newton(problem: Problem, options: Options, active: Array, wanted: Array, sta
         result = Result(there, error, met, certificate, steps + 1, state.result.bound)
         least = jnp.fmin(state.least_error, error), jnp.fmin(state.least_spread, there.spread)
         travel = state.travel + jnp.abs(length * step)
-        return _State(result, direction.factor, travel, damping, tidy, settled, gain, *least, idle, going)
+        stiffness = there.weighing.stiffness
+        if problem.normalized and not problem.generator.is_kl:
+            # Short steps would zigzag between samples that take turns on a limit, unless all stay in view.
+            zigzags = (length < 0.1) & (error > tolerance**0.5)
+            stiffness = jnp.where(zigzags & (stiffness == 0), state.stiffness / 2, stiffness)
+        return _State(
+            result, stiffness, direction.factor, travel, damping, tidy, settled, gain, *least, idle, going
+        )
 
     first = begin(problem, options.start, started)
     error = first.error(target, first.need(target, active).toward(first.multiplier))
@@ -136,6 +148,7 @@ def newton(problem: Problem, options: Options, active: Array, wanted: Array, sta
     zero = jnp.zeros_like(first.multiplier)
     state = _State(
         result=Result(first, error, exact, zero, jnp.int32(0), infinite),
+        stiffness=first.weighing.stiffness,
         factor=Factor(jnp.diag(zero + 1), zero + 1, infinite),
         travel=jnp.abs(first.multiplier),
         damping=jnp.full_like(error, usual),

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from relent._linalg import epsilon, finite_or_zero, huge, tiny
-from relent._loops import iterate
+from relent._loops import iterate, when
 from relent._pytree import select
 from relent._root import Probe, find_root
 from relent.dual.greedy import greedy
@@ -17,6 +17,7 @@ from relent.dual.problem import (
     Point,
     Problem,
     Radius,
+    Size,
     Target,
     Tilt,
     allowed_error,
@@ -142,6 +143,9 @@ def _search(
 
     place, here = root.memo[2]
     weighing, here = _polish(ray, place, here, wanted, options)
+    if isinstance(goal, Size):
+        stuck = has_pole(generator, measure) & ~here.meets(options.tolerance)
+        weighing, here = when(stuck, lambda: _adjust_best(ray, place, options), (weighing, here))
     residual = here.residual
     if isinstance(goal, Target):
         # Weights that fall off like a power still move the mean where they underflow.
@@ -173,6 +177,24 @@ def _polish(
 
     density, here, _ = iterate(needed, step, (near.density, here, jnp.int32(0)))
     return nudge(generator, measure, near._replace(density=density), jnp.zeros_like(place.length)), here
+
+
+def _adjust_best(ray: Ray, place: Place, options: Options) -> tuple[Weighing, Reading]:
+    """Meet an effective size by the density of the best samples, where that is nearer to a pole than `λ`
+    can resolve. With a tiny base weight, they can set the size while their weights are lost in the mass.
+    """
+    generator, measure, near = ray.problem.generator, ray.problem.measure, ray.weighing(place)
+    best = measure.support & (ray.raw(place) == place.level.reference) & (generator.limits[1] == jnp.inf)
+    others = measure.total(jnp.where(best, 0, near.weights * near.density))
+    share = measure.total(jnp.where(best, measure.weights, 0))
+    density = jnp.sqrt(1 / ray.problem.goal[0] - others) / jnp.sqrt(share)
+    score = generator.score(density)
+    moved = best & (jnp.abs(score - place.level.score) <= options.tolerance)
+    near = near._replace(
+        score=jnp.where(moved, score, near.score), density=jnp.where(moved, density, near.density)
+    )
+    weighing = nudge(generator, measure, near, jnp.zeros_like(density))
+    return weighing, ray.read(place, weighing, jnp.zeros_like(place.reference))
 
 
 def _is_valid(goal: Goal) -> Array:

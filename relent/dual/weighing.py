@@ -74,8 +74,11 @@ def normalize(generator: Divergence, measure: Measure, raw: Array, shift: Array 
             score, jnp.exp(score), weights, weights, top + log_mass, jnp.all(jnp.isfinite(log_mass))
         )
 
-    weighing = weigh_at(generator, measure, raw, find_level(generator, measure, raw, shift))
-    return weighing._replace(converged=has_unit_mass(measure.sum(weighing.weights)))
+    level = find_level(generator, measure, raw, shift)
+    weighing = weigh_at(generator, measure, raw, level)
+    # Scores near zero can take the last move, so a search that goes on from them need not make it again.
+    score = weighing.score + jnp.where(has_pole(generator, measure), 0, level.move)
+    return weighing._replace(score=score, converged=has_unit_mass(measure.sum(weighing.weights)))
 
 
 def find_level(generator: Divergence, measure: Measure, raw: Array, shift: Array | float) -> Level:
@@ -104,7 +107,9 @@ def find_level(generator: Divergence, measure: Measure, raw: Array, shift: Array
         move = jnp.where(jnp.isfinite(move) & (jnp.abs(mass - 1) > 0.01), move, newton)
         unresolved = jnp.abs(newton) <= 2 * epsilon(raw) * jnp.abs(level)
         done = (jnp.abs(mass - 1) <= default_tolerance(raw) / 4) | unresolved
-        here = Level(reference, level, divide(1 - mass, slope))
+        # What is only the sum's rounding would all go to the stiffest sample, which may be a far outlier.
+        missing = jnp.where(jnp.abs(mass - 1) <= default_tolerance(raw) / 32, 0, 1 - mass)
+        here = Level(reference, level, divide(missing, slope))
         ends = select(done | (mass < 1), here, ends[0]), select(done | ~(mass < 1), here, ends[1])
         return Probe(mass - 1, level + move, done, ends)
 
