@@ -192,7 +192,10 @@ def costs(generator: Divergence, measure: Measure, weighing: Weighing) -> Array:
     if generator.is_kl:
         y, weights = weighing.score, weighing.weights
         # f(e^y) = y·e^y − e^y + 1 cancels near y = 0, where its series is Σ (j − 1)·y^j / j!.
-        series = jnp.polyval(jnp.asarray([(j - 1) / math.factorial(j) for j in range(9, 1, -1)], y.dtype), y)
+        # `jnp.polyval` scans from zeros that are not sharded as the samples are.
+        series = jnp.zeros_like(y)
+        for j in range(9, 1, -1):
+            series = series * y + (j - 1) / math.factorial(j)
         direct = jnp.where(weights > 0, weights * (y - 1), 0) + measure.weights
         terms = jnp.where(jnp.abs(y) < 0.1, measure.weights * y * y * series, direct)
     else:

@@ -16,7 +16,7 @@ import pytest
 import relent
 from relent import KL, Between, Bounded
 from relent._inputs import as_array
-from tests.defaults.reference import distance, kl_ball, reference
+from tests.defaults.reference import distance, kl_ball, reference, right_or_refused
 
 N = 200
 RNG = np.random.default_rng(0)
@@ -336,3 +336,34 @@ def test_tables_that_hold_no_target_or_no_numbers():
         relent.solve(FRAME, FRAME)
     with pytest.raises(ValueError, match="Collect it first"):
         relent.solve(pl.LazyFrame(COLUMNS), BY_NAME)
+
+
+def frame():
+    rng = np.random.default_rng(0)
+    return pd.DataFrame({"z": rng.normal(size=200), "b": rng.normal(size=200)})
+
+
+def weights_of(values, target):
+    return np.asarray(relent.solve(values, target).weights, float)
+
+
+def test_named_target_for_unnamed_values():
+    """The Series is read by position, so each column gets the other's target."""
+    table, target = frame(), pd.Series({"b": -0.2, "z": 0.4})
+    right_or_refused(lambda: relent.solve(table.to_numpy(), target), weights_of(table, target), 1e-3)
+
+
+def test_dict_of_columns_under_jit():
+    """JAX sorts a dict's keys, so a target by position goes to other columns than in a plain call."""
+    table, target = {name: column.to_numpy() for name, column in frame().items()}, np.array([0.4, -0.2])
+    try:
+        plain = weights_of(table, target)
+    except ValueError:
+        return
+    right_or_refused(lambda: jax.jit(relent.solve)(table, target), plain, 1e-3)
+
+
+def test_dict_of_series_in_different_orders():
+    table, target = frame(), {"z": 0.4, "b": -0.2}
+    columns = {"z": table.z, "b": table.b.sort_values()}
+    right_or_refused(lambda: relent.solve(columns, target), weights_of(table, target), 1e-3)

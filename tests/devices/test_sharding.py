@@ -78,3 +78,16 @@ def test_a_vmap_axis_serves_as_axis_name():
     rewards = data(1200)[0]
     split = jax.vmap(lambda part: relent.maximize(part, 0.3, axis_name="parts").weights, axis_name="parts")
     np.testing.assert_allclose(split(rewards.reshape(4, -1)).ravel(), relent.maximize(rewards, 0.3).weights)
+
+
+@pytest.mark.parametrize("divergence", [relent.KL(), relent.Bounded(relent.Alpha(3), 0, 1 + data()[2])])
+def test_every_field_under_set_mesh(divergence):
+    def solve(table, divergence):
+        return relent.solve(table, jnp.full(3, 0.2), divergence=divergence)[:8]
+
+    table = data()[1]
+    expected = solve(table, divergence)
+    with jax.set_mesh(mesh_of("explicit")):
+        found = jax.jit(solve)(jax.device_put(table, P("samples")), divergence)
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-8, atol=1e-11)
