@@ -81,7 +81,11 @@ def pose(
     target_origin = origin if constraints is None else constraint_origin
     noise = Noise(*(0.0 if x is None else x for x in (request.slack, target_origin, *errors)))
     options = Options(
-        jnp.asarray(tolerance, dtype), jnp.asarray(max_steps).astype(jnp.int32), request.start, noise
+        jnp.asarray(tolerance, dtype),
+        jnp.asarray(max_steps).astype(jnp.int32),
+        request.start,
+        noise,
+        request.stage,
     )
     valid = measure.valid & generator.is_valid(values) & encloses_mass(generator, measure)
     return Problem(values, dataclasses.replace(measure, valid=valid), generator, goal), options, origin

@@ -12,6 +12,7 @@ from relent._platform import ready_to_share
 from relent._precision import finished, in_float64, is_traced, loses_precision, owned
 from relent._request import Request
 from relent._rounding import note_target_rounding, round_samples
+from relent.dual.problem import Stage, Target
 from relent.status import Status
 
 # For a float64 solve whose result is rounded to float32: well below that rounding.
@@ -32,27 +33,46 @@ def evaluate(
     """`function(request)`, in the dtype that JAX gives the samples.
 
     Unless the call is traced, samples on the host are solved in float64 if they are float64, or if float32
-    does not converge. The result is then ready, so the caller may reuse its buffers.
+    does not converge, and the careful stage is compiled only if the direct one fails. The
+    result is then ready, so the caller may reuse its buffers.
     """
     samples = [x for x in (request.values, request.constraints) if x is not None]
     wide = any(map(loses_precision, samples))
     single = not jax.enable_x64.value or all(x.dtype.itemsize <= 4 for x in samples)
-    if not any(isinstance(x, np.ndarray) for x in jax.tree.leaves(request)):
+    staged = _has_stages(request)
+    if not staged and not any(isinstance(x, np.ndarray) for x in jax.tree.leaves(request)):
         return function(note_target_rounding(request) if single else request)
     traced = axis_name is not None or is_traced(request)
-    if wide and not traced:
+
+    def in_own_dtype(request: Request) -> T:
+        request = round_samples(request, grouped) if wide else request
+        request = _fit_base_weights(note_target_rounding(request)) if single else request
+        if traced:
+            return function(owned(request))
+        with jax.core.eval_context():
+            return finished(function(request._replace(values=ready_to_share(request.values))))
+
+    def widened(request: Request) -> T:
         return _widened(function, request)
 
-    rounded = round_samples(request, grouped) if wide else request
-    rounded = _fit_base_weights(note_target_rounding(rounded)) if single else rounded
     if traced:
-        return function(owned(rounded))
-    with jax.core.eval_context():
-        result = finished(function(rounded._replace(values=ready_to_share(rounded.values))))
-    on_host = all(isinstance(x, np.ndarray) for x in samples)
-    if single and on_host and np.asarray(result.status) == Status.NOT_CONVERGED.value:
-        return _widened(function, request)
+        return in_own_dtype(request)
+    may_widen = single and all(isinstance(x, np.ndarray) for x in samples)
+    runs = [widened] if wide else [in_own_dtype, widened] if may_widen else [in_own_dtype]
+    attempts = [(run, Stage.DIRECT if staged else None) for run in runs]
+    for run, stage in attempts + [(runs[-1], Stage.CAREFUL)] * staged:
+        result = run(request._replace(stage=stage) if staged else request)
+        if np.asarray(result.status) != Status.NOT_CONVERGED.value:
+            break
     return result
+
+
+def _has_stages(request: Request) -> bool:
+    """Whether the solver for columns will look for the multipliers."""
+    goal = request.goal
+    if not isinstance(goal, Target):
+        return request.constraints is not None
+    return request.values.ndim == 2 or goal.upper is not None
 
 
 def _widened(function: Callable[[Request], T], request: Request) -> T:

@@ -8,7 +8,7 @@ import numpy as np
 
 from relent._inputs import as_array, as_number, quote, shorten
 from relent._labels import Layout, axes_of
-from relent.dual.problem import Goal, Target
+from relent.dual.problem import Goal, Stage, Target
 from relent.generators import Bounded, Divergence, Logit
 from relent.targets import Between
 
@@ -52,6 +52,7 @@ class Request(NamedTuple):
         goal: What fixes the multiplier.
         constraints: The `(n,)` or `(n, k)` values that `maximize` is subject to.
         slack: How far, relative to its size, a target that was computed from the values may be off.
+        stage: The only stage of the method to run.
     """
 
     values: Any
@@ -65,6 +66,7 @@ class Request(NamedTuple):
     tolerance: Any = None
     max_steps: Any = None
     slack: Any = None
+    stage: Stage | None = None
 
 
 def check_keywords(function: str, keywords: Mapping[str, Any], known: Collection[str]) -> None:

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from relent._linalg import divide, epsilon, matmul
-from relent._loops import iterate
+from relent._loops import iterate, when
 from relent._pytree import select
 from relent.dual.compensated import deviations
-from relent.dual.hessian import decompose, weakest_curvature
+from relent.dual.hessian import Design, decompose, vanishes_along, weakest_directions
 from relent.dual.iterate import Iterate, Result, design_at, observe, reweigh
 from relent.dual.model import Need
-from relent.dual.problem import Noise, Options, Problem, Target, allowed_error
+from relent.dual.problem import Noise, Options, Problem, Stage, Target, allowed_error
 from relent.dual.weighing import kink_error, stiff_mean
 
 _MOST_CORRECTIONS = 8
@@ -48,15 +48,24 @@ class _Correction(NamedTuple):
 
 
 def error_bound(
-    problem: Problem, noise: Noise, here: Iterate, active: Array, factor: Factor, travel: Array
+    problem: Problem, noise: Noise, result: Result, active: Array, factor: Factor, travel: Array
 ) -> Array:
-    """A bound from the Hessian's least eigenvalue, or infinity if the damping hides that.
+    """A bound from the Hessian's least eigenvalue, leaving out directions along which the table is constant.
 
+    It is infinite if the damping hides that eigenvalue, or the rounding of the entries could explain it.
     `travel` is the total length of each multiplier's steps, over which the scores gathered rounding.
     """
-    target, stiffness = problem.goal, here.weighing.stiffness
+    target, here = problem.goal, result.iterate
     assert isinstance(target, Target)
-    weakest = weakest_curvature(factor.root, active) - factor.damping
+    stiffness, inverse_scale = here.weighing.stiffness, divide(active.astype(travel.dtype), factor.scale)
+    weakest, vectors = weakest_directions(factor.root, active)
+    clear = weakest > 3 * factor.damping
+    design = Design(problem.values, stiffness, here.anchor, here.drift, inverse_scale, problem.measure)
+    clear |= when(result.converged & ~clear, lambda: vanishes_along(design, factor.root, vectors), clear)
+    weakest = jnp.maximum(weakest - factor.damping, factor.damping)
+    clear &= (
+        jnp.linalg.norm(4 * noise.spacing * (jnp.abs(here.mean) + here.spread) * inverse_scale) ** 2 < weakest
+    )
     miss = jnp.abs(here.need(target, active).toward(here.multiplier)) + epsilon(travel) * here.size(target)
     miss += noise.values * (jnp.abs(here.mean) + here.spread) + noise.target
     by_residual = jnp.linalg.norm(jnp.where(active, miss / factor.scale, 0)) / jnp.sqrt(weakest)
@@ -67,15 +76,20 @@ def error_bound(
     bound += kink_error(problem.generator, problem.measure, here.weighing, by_scores / jnp.sqrt(mass))
     if problem.offset is not None:
         bound += epsilon(mass) * problem.measure.total(stiffness * jnp.abs(problem.offset))
-    return jnp.where(weakest > 2 * factor.damping, bound, jnp.inf)
+    lower, upper = target.limits
+    untouched = (result.error == 0) & ~jnp.any(active & ((lower == upper) | (travel != 0)))
+    return jnp.where(untouched, 0, jnp.where(clear, bound, jnp.inf))
 
 
-def verify(problem: Problem, options: Options, result: Result, active: Array, wanted: Array) -> Result:
-    """`result`, refined unless its bound shows it accurate. It has converged only if it ends so.
+def verify(problem: Problem, options: Options, result: Result, active: Array, careful: Array) -> Result:
+    """`result`, converged only if its bound shows it accurate or, if `careful`, refining makes it so.
 
     A search that stalled is refined too, unless it may be running off to weights that are forbidden.
     """
     allowed = allowed_error(options.tolerance, result.error)
+    bounded = result._replace(converged=result.converged & (result.bound <= allowed))
+    if options.stage is Stage.DIRECT:
+        return bounded
 
     def correct(state: tuple[Result, Array, Array]) -> tuple[Result, Array, Array]:
         last, count, _ = state
@@ -88,10 +102,10 @@ def verify(problem: Problem, options: Options, result: Result, active: Array, wa
         residual = jnp.fmin(result.error, fix.residual)
         return last._replace(iterate=here, error=residual, converged=converged, bound=error), count + 1, ~done
 
-    stalled = wanted & (result.steps < options.max_steps) & ~jnp.any(result.certificate != 0)
+    stalled = (result.steps < options.max_steps) & ~jnp.any(result.certificate != 0)
     stalled &= jnp.logical_not(problem.generator.forbids_zero(allowed))
-    doubtful = jnp.where(result.converged, ~(result.bound <= allowed), stalled)
-    return iterate(lambda state: state[2], correct, (result, jnp.int32(0), doubtful))[0]
+    doubtful = careful & jnp.where(result.converged, ~bounded.converged, stalled)
+    return iterate(lambda state: state[2], correct, (bounded, jnp.int32(0), doubtful))[0]
 
 
 def _correction(problem: Problem, noise: Noise, here: Iterate, active: Array) -> _Correction:

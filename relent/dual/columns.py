@@ -11,7 +11,7 @@ from relent.dual.accuracy import verify
 from relent.dual.iterate import Iterate, Result, begin
 from relent.dual.newton import newton
 from relent.dual.presolve import Face, find_face, lift, restrict
-from relent.dual.problem import Noise, Options, Outcome, Point, Problem, Target, verdict
+from relent.dual.problem import Noise, Options, Outcome, Point, Problem, Stage, Target, verdict
 from relent.dual.redundancy import meet_target, spacing_of
 from relent.dual.sampled import attempt, stride_for
 from relent.dual.weighing import divergence_of, point_of, stiff_mean
@@ -24,28 +24,26 @@ def solve_columns(problem: Problem, options: Options) -> tuple[Point, Outcome]:
     zero = jnp.zeros_like(target.lower)
 
     def thoroughly(start: Array | None, steps: Array | int) -> tuple[Result, Face, Array, Array, Array]:
-        clean, face, spacing = prepare(problem, options.noise)
+        clean, face, noise = prepare(problem, options.noise)
         valid, active = problem.is_valid & target.is_valid, face.varies
         on_face = restrict(clean, face)
         start = start if start is None or problem.offset is not None else _if_better(on_face, start, active)
         wanted = valid & ~jnp.any(face.refutation != 0)
-        effort = options._replace(max_steps=options.max_steps - steps, start=start)
+        effort = options._replace(max_steps=options.max_steps - steps, start=start, noise=noise)
 
-        def search(posed: Problem, moving: Array) -> tuple[Result, None]:
-            result = newton(posed, effort, moving, wanted, active)
-            return verify(posed, effort, result, moving, wanted) if problem.normalized else result, None
+        def search(posed: Problem, moving: Array, careful: Array) -> tuple[Result, None]:
+            return verify(posed, effort, newton(posed, effort, moving, wanted, active), moving, careful), None
 
         if problem.normalized:
-            answer = meet_target(on_face, options, active, spacing, search)
-            result, noise = answer.result, answer.noise
+            result, _, redundant = meet_target(on_face, effort, active, wanted, search)
             result = result._replace(iterate=_pay_for_constants(target, result.iterate, active))
         else:
-            result, noise = search(on_face, active)[0], zero
+            result, redundant = newton(on_face, effort, active, wanted, active), zero
         certificate = lift(clean, face, result.certificate + face.refutation)
         result = result._replace(certificate=certificate, steps=result.steps + steps)
-        return result, face, valid, problem.finite_rows, noise
+        return result, face, valid, problem.finite_rows, redundant
 
-    if stride := stride_for(problem):
+    if options.stage is not Stage.CAREFUL and (stride := stride_for(problem)):
         fast = attempt(problem, options, stride)
         rows = jnp.zeros_like(problem.measure.weights)
         valid = problem.measure.valid & target.is_valid
@@ -67,14 +65,14 @@ def solve_columns(problem: Problem, options: Options) -> tuple[Point, Outcome]:
     )
 
 
-def prepare(problem: Problem, noise: Noise) -> tuple[Problem, Face, Array]:
-    """`problem` with zeros for values that are not finite, its target's face, and its columns' spacing."""
+def prepare(problem: Problem, noise: Noise) -> tuple[Problem, Face, Noise]:
+    """`problem` with zeros for values that are not finite, its target's face, and `noise` with spacings."""
     clean = dataclasses.replace(problem, values=finite_or_zero(problem.values))
     zero = jnp.zeros_like(problem.goal[0])
     if not problem.normalized:
-        return clean, Face(zero, jnp.zeros_like(problem.measure.weights), zero == 0, zero), zero
-    spacing = spacing_of(clean)
-    return clean, find_face(clean, noise, spacing), spacing
+        return clean, Face(zero, jnp.zeros_like(problem.measure.weights), zero == 0, zero), noise
+    noise = noise._replace(spacing=spacing_of(clean))
+    return clean, find_face(clean, noise), noise
 
 
 def _pay_for_constants(target: Target, here: Iterate, varies: Array) -> Iterate:

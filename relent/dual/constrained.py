@@ -50,14 +50,15 @@ def solve_constrained(problem: Problem, options: Options) -> tuple[Point, Outcom
     assert isinstance(goal, Radius) and goal.target is not None
     target, radius = goal.target, goal.radius
     columns = dataclasses.replace(problem, values=problem.values[:, 1:], goal=target)
-    clean, face, spacing = prepare(columns, options.noise)
+    clean, face, noise = prepare(columns, options.noise)
+    options = options._replace(noise=noise)
     inner, rewards = restrict(clean, face), finite_or_zero(problem.values[:, 0])
     top = measure.max(jnp.where(inner.measure.support, rewards, -jnp.inf))
     gaps = rewards - top
     valid = problem.is_valid & target.is_valid & (radius >= 0) & jnp.all(target.give == 0)
     wanted = valid & ~jnp.any(face.refutation != 0)
     search = functools.partial(_search, _Ball(measure, face, rewards, gaps, radius), options, wanted)
-    answer = meet_target(inner, options, face.varies, spacing, search)
+    answer = meet_target(inner, options, face.varies, wanted, search)
 
     memo, zero = answer.memo, jnp.zeros_like(target.lower)
     length, result, here = memo.length, answer.result, answer.result.iterate
@@ -85,12 +86,12 @@ def solve_constrained(problem: Problem, options: Options) -> tuple[Point, Outcom
     unit = with_reward(measure.total(weights * jnp.abs(rewards - mean[0])), here.spread)
     certificate = with_reward(zero[0], certificate)
     residual = jnp.where(memo.at_limit, result.error, memo.residual)
-    noise = with_reward(zero[0], answer.noise)
-    return point, Outcome(status, result.steps, residual, free, edge, certificate, centre, unit, noise)
+    redundant = with_reward(zero[0], answer.noise)
+    return point, Outcome(status, result.steps, residual, free, edge, certificate, centre, unit, redundant)
 
 
 def _search(
-    ball: _Ball, options: Options, wanted: Array, inner: Problem, active: Array
+    ball: _Ball, options: Options, wanted: Array, inner: Problem, active: Array, careful: Array
 ) -> tuple[Result, _Memo]:
     """Raise the reward's multiplier until the divergence is the radius, or the weights stop moving."""
     measure, face, rewards, gaps, radius = ball
@@ -102,7 +103,7 @@ def _search(
         tilted = dataclasses.replace(inner, offset=length * gaps)
         start = memo.multiplier + (length - memo.length) * memo.rate
         result = newton(tilted, options._replace(start=start), active, jnp.array(True), active)
-        result = verify(tilted, options, result, active, jnp.array(True))
+        result = verify(tilted, options, result, active, careful)
         here, weights = result.iterate, result.iterate.weighing.weights
         on_face = here.weighing._replace(density=jnp.where(face.depth == 0, here.weighing.density, 0))
         on_face = on_face._replace(score=jnp.where(face.depth == 0, on_face.score, -jnp.inf))
@@ -150,7 +151,7 @@ def _search(
         )
         result = result._replace(steps=memo.result.steps + result.steps)
         memo = _Memo(result, jnp.maximum(residual, result.error), at_limit & ~met, too_far, *path)
-        done = met | at_limit | too_far | (~good & (length == 0))
+        done = met | at_limit | too_far | (~good & ((length == 0) | ~careful))
         return Probe(jnp.where(good, excess, jnp.nan), proposal, done, memo)
 
     nothing = Result(begin(inner, None, active), zero[0], no, zero, jnp.int32(0), zero[0])

@@ -11,7 +11,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from relent._linalg import divide, epsilon, gram, matmul
 from relent._loops import iterate, when
 from relent._platform import sum_over_blocks
-from relent.dual.measure import Axis
+from relent.dual.measure import Measure
 
 
 class Design(NamedTuple):
@@ -26,7 +26,7 @@ class Design(NamedTuple):
     anchor: Array
     centre: Array
     inverse_unit: Array
-    axis: Axis
+    axis: Measure
 
     def gram(self, basis: Array | None = None) -> Array:
         """`AᵀA`, or the same for `A · basis`."""
@@ -81,15 +81,49 @@ def refine(design: Design, root: Array, scale: Array, ridge: Array) -> Array:
     return matmul(upper_root(whitened + jnp.diag(safety)), root)
 
 
-def weakest_curvature(root: Array, used: Array) -> Array:
-    """About the least eigenvalue of `rootᵀ root` in the `used` columns, by inverse iteration."""
+def weakest_directions(root: Array, used: Array) -> tuple[Array, Array]:
+    """About the least eigenvalue of `rootᵀ root` in the `used` columns, by inverse iteration.
+
+    Also `(k, 4)` random mixtures of the directions whose eigenvalues are about as small.
+    """
     # Any start will do that no pattern in the columns is orthogonal to.
-    vector = jnp.where(used, jnp.asarray(np.random.default_rng(0).normal(size=len(root)), root.dtype), 0)
+    start = jnp.asarray(np.random.default_rng(0).normal(size=(len(root), 4)), root.dtype)
 
-    def step(_: int, vector: Array) -> Array:
-        return cho_solve((root, False), divide(vector, jnp.linalg.norm(vector)))
+    def step(_: int, vectors: Array) -> Array:
+        return cho_solve((root, False), divide(vectors, jnp.linalg.norm(vectors)))
 
-    return 1 / jnp.linalg.norm(jax.lax.fori_loop(0, 3, step, vector))
+    vectors = jax.lax.fori_loop(0, 3, step, jnp.where(used[:, None], start, 0))
+    return 1 / jnp.linalg.norm(vectors), vectors
+
+
+def vanishes_along(design: Design, root: Array, vectors: Array) -> Array:
+    """Whether the table is constant, but for arithmetic, along the weak part of each of the `vectors`.
+
+    `root` need only be that of a rough, damped Hessian. Each pass over the table removes more of the strong
+    part, and a direction that is weak but real remains. Every sample counts, however little weight it has.
+    """
+    measure, inverse_unit = design.axis, design.inverse_unit[:, None]
+    mass, even = measure.total(design.stiffness), measure.support.astype(root.dtype)
+    share = design.stiffness / mass
+    counted = (design.stiffness + even * (mass / measure.total(even)))[:, None] / 2
+
+    def purify(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        scores = jnp.where(counted > 0, matmul(design.values, inverse_unit * state[0]), 0)
+        # Twice, since a long sum leaves more rounding than the variation that is sought.
+        for _ in range(2):
+            scores -= measure.weigh(share, scores)[None]
+        pull = inverse_unit * measure.across(matmul((design.stiffness[:, None] * scores).T, design.values)).T
+        variance = measure.across(jnp.sum(counted * scores**2)) / jnp.sum(state[0] ** 2)
+        return state[0] - cho_solve((root, False), pull), variance, state[1]
+
+    limit, infinite = (_resolution(root) / 2) ** 2, jnp.full((), jnp.inf, root.dtype)
+    first = vectors, infinite, infinite
+    return iterate(lambda state: (state[1] > limit) & (state[1] <= state[2] / 2), purify, first)[1] <= limit
+
+
+def _resolution(columns: Array) -> float:
+    """The least singular value that arithmetic can tell from zero, with the columns scaled alike."""
+    return epsilon(columns) * (2 + len(columns) ** 0.5)
 
 
 class Spectrum(NamedTuple):
@@ -118,7 +152,7 @@ def decompose(design: Design, ridge: Array, noise: Array) -> Spectrum:
 
     def by_singular_values() -> tuple[Array, Array]:
         damped = damped_root(hessian, least_damping(scale))
-        floor = epsilon(scale) * (2 + len(scale) ** 0.5)
+        floor = _resolution(scale)
         diagonal = ridge * inverse_scale**2 + unused + (floor / 4) ** 2
         # One pass leaves a multiple of the damping's root in a weak direction that lies across the axes.
         root = jax.lax.fori_loop(

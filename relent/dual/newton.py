@@ -24,7 +24,7 @@ from relent.dual.iterate import (
     softened,
 )
 from relent.dual.model import Need, longest_step, model_step
-from relent.dual.problem import Options, Problem, Target
+from relent.dual.problem import Options, Problem, Stage, Target
 from relent.dual.weighing import Weighing
 
 # Steps without progress after which the search is called stalled.
@@ -72,12 +72,15 @@ def newton(problem: Problem, options: Options, active: Array, wanted: Array, sta
     target, measure, tolerance = problem.goal, problem.measure, options.tolerance
     assert isinstance(target, Target)
     usual, precision = least_damping(problem.values), default_tolerance(problem.values)
+    refines = options.stage is not Stage.DIRECT
 
     def advance(state: _State) -> _State:
         here, steps = state.result.iterate, state.result.steps
-        need, careful = here.need(target, active), (state.damping < usual) & ~state.tidy
+        need, careful = here.need(target, active), (state.damping < usual) & ~state.tidy & refines
         model = here._replace(weighing=here.weighing._replace(stiffness=state.stiffness))
-        direction = _direction(problem, model, need, active, jnp.where(careful, state.damping, usual))
+        direction = _direction(
+            problem, model, need, active, jnp.where(careful, state.damping, usual) if refines else usual
+        )
         step, noise = direction.step, rounding(here.mean, here.spread)
         gain, held = need.gain(here.multiplier, step), jnp.sum(step * direction.withheld)
         forgiven = held <= jnp.sum(jnp.abs(step) * noise)
@@ -102,7 +105,7 @@ def newton(problem: Problem, options: Options, active: Array, wanted: Array, sta
         error = there.error(target, miss)
         error = jnp.where(forgiven, jnp.minimum(error, there.error(target, miss - direction.withheld)), error)
         met = (error <= tolerance) & there.weighing.converged
-        damped = ~state.tidy & ~forgiven & (idling | (length * held > 0.1 * gain))
+        damped = refines & ~state.tidy & ~forgiven & (idling | (length * held > 0.1 * gain))
         damping = jnp.where(damped, jnp.maximum(state.damping / 300, usual**2), state.damping)
         damping = jnp.where(
             (length < 0.01) & ~idling & ~state.tidy, jnp.minimum(damping * 300, usual), damping
@@ -161,11 +164,13 @@ def newton(problem: Problem, options: Options, active: Array, wanted: Array, sta
         going=going,
     )
     last = iterate(lambda state: state.going, advance, state)
-    bound = error_bound(problem, options.noise, last.result.iterate, active, last.factor, last.travel)
+    bound = error_bound(problem, options.noise, last.result, active, last.factor, last.travel)
     return last.result._replace(bound=bound)
 
 
-def _direction(problem: Problem, here: Iterate, need: Need, active: Array, damping: Array) -> _Direction:
+def _direction(
+    problem: Problem, here: Iterate, need: Need, active: Array, damping: Array | float
+) -> _Direction:
     target = problem.goal
     assert isinstance(target, Target)
     design = design_at(problem, here, active)
@@ -180,13 +185,19 @@ def _direction(problem: Problem, here: Iterate, need: Need, active: Array, dampi
     scale = jnp.where(scale > 0, scale, 1)
     ridge = give / scale**2
     root = damped_root(hessian / jnp.outer(scale, scale) + jnp.diag(ridge), usual)
-    careful = damping < usual
+    careful = jnp.asarray(damping < usual)
     root = when(careful, lambda: refine(design, root, scale, ridge + damping), root)
     scale = scale / jnp.where(active, inverse_unit, 1)
     step = model_step(root, scale, here.multiplier, need, careful)
     scores = matmul(problem.values - design.anchor[None], step) - jnp.sum(design.centre * step)
     shift = jnp.sum((design.anchor + design.centre) * step)
-    return _Direction(step, scores, shift, damping * scale * (scale * step), Factor(root, scale, damping))
+    return _Direction(
+        step,
+        scores,
+        shift,
+        damping * scale * (scale * step),
+        Factor(root, scale, jnp.asarray(damping, root.dtype)),
+    )
 
 
 def _line_search(

@@ -29,10 +29,10 @@ class Face(NamedTuple):
     refutation: Array
 
 
-def find_face(problem: Problem, noise: Noise, spacing: Array) -> Face:
+def find_face(problem: Problem, noise: Noise) -> Face:
     """Remove samples, column by column, until no hard target is at an end of what is left.
 
-    A column that varies only by a few times its relative `spacing` is constant.
+    A column that varies only by a few times the spacing of its entries is constant.
     """
     values, measure, target = problem.values, problem.measure, problem.goal
     assert isinstance(target, Target)
@@ -45,7 +45,7 @@ def find_face(problem: Problem, noise: Noise, spacing: Array) -> Face:
         kept = measure.support & (face.depth == 0)
         high = measure.max_across(jnp.max(jnp.where(kept[:, None], values, -jnp.inf), axis=0))
         low = -measure.max_across(-jnp.min(jnp.where(kept[:, None], values, jnp.inf), axis=0))
-        varies = high - low > 3 * spacing * jnp.abs(high)
+        varies = high - low > 3 * noise.spacing * jnp.abs(high)
         span = jnp.where(varies, high - low, 0)
         beyond = _sign(lower - high > noise.past(high, span), low - upper > noise.past(low, span), high)
         beyond = jnp.where(hard, beyond, 0)

@@ -4,8 +4,10 @@ With scores `y_i = θ_i + λ·R_i − ν`, the densities are `ξ_i = f*'(y_i)` a
 The normalizer `ν` makes the weights sum to 1, and a goal fixes the multiplier `λ`.
 """
 
+import enum
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -168,6 +170,7 @@ class Noise(NamedTuple):
         values_remainder: What that dropped from each entry of a table.
         lower_remainder: What rounding dropped from the target's lower limit.
         upper_remainder: The same for its upper limit.
+        spacing: The relative rounding that each column's entries had when the user passed them.
     """
 
     slack: Array | float = 0.0
@@ -176,6 +179,7 @@ class Noise(NamedTuple):
     values_remainder: Array | float = 0.0
     lower_remainder: Array | float = 0.0
     upper_remainder: Array | float = 0.0
+    spacing: Array | float = 0.0
 
     @property
     def target(self) -> Array:
@@ -205,13 +209,34 @@ class Noise(NamedTuple):
         return (by_scores + (divide(moved + self.target, unit) if by_target else 0)) / 2
 
 
+@jax.tree_util.register_static
+class Stage(enum.Enum):
+    """Part of the method for several columns. Most problems need only the first, which compiles sooner.
+
+    `DIRECT` is Newton's method with a bound on its error. `CAREFUL` removes redundant columns, forgives
+    rounding in the target, and refines the answer.
+    """
+
+    DIRECT = enum.auto()
+    CAREFUL = enum.auto()
+
+
 class Options(NamedTuple):
-    """How hard to try, the multiplier to start from (None for no preference), and the data's rounding."""
+    """How hard to try.
+
+    Attributes:
+        tolerance: The relative residual that counts as solved.
+        max_steps: The most iterations.
+        start: The multiplier to start from, or None for no preference.
+        noise: The data's rounding.
+        stage: The only stage to run, or None for each in turn as it is needed.
+    """
 
     tolerance: Array | float
     max_steps: Array | int
     start: Array | None = None
     noise: Noise = Noise()
+    stage: Stage | None = None
 
 
 def allowed_error(tolerance: Array | float, like: Array) -> Array:

@@ -18,7 +18,7 @@ from relent._pytree import select
 from relent.dual.certificate import shortfall
 from relent.dual.hessian import Design, decompose
 from relent.dual.iterate import Iterate, Result
-from relent.dual.problem import Noise, Options, Problem, Target
+from relent.dual.problem import Noise, Options, Problem, Stage, Target
 
 _FLOAT32 = jnp.finfo(jnp.float32)
 # A target may be moved by this share of its way to the base mean, which moves the weights by about as much.
@@ -26,7 +26,7 @@ _LARGEST_MOVE = 2e-4
 # Redundant targets that disagree by more than this share of a column's spread are in real conflict.
 _LARGEST_CONFLICT = 1e-2
 
-Search = Callable[[Problem, Array], tuple[Result, Any]]
+Search = Callable[[Problem, Array, Array], tuple[Result, Any]]
 
 
 class Redundancy(NamedTuple):
@@ -56,9 +56,11 @@ class Answer(NamedTuple):
 class _Round(NamedTuple):
     result: Result
     memo: Any
+    redundancy: Redundancy
     target: Target
     moving: Array
     moved: Array
+    number: Array
     going: Array
 
 
@@ -74,7 +76,7 @@ def spacing_of(problem: Problem) -> Array:
     return jnp.where(kind == 2, epsilon(values), kind * float(_FLOAT32.eps))
 
 
-def find_redundancy(problem: Problem, active: Array, spacing: Array) -> Redundancy:
+def find_redundancy(problem: Problem, active: Array, spacing: Array | float) -> Redundancy:
     """Factor the table under equal weights, since it is the data that are redundant or not."""
     values, measure, target = problem.values, problem.measure, problem.goal
     assert isinstance(target, Target)
@@ -100,34 +102,43 @@ def find_redundancy(problem: Problem, active: Array, spacing: Array) -> Redundan
     return Redundancy(dependent, projector, scale * unit, jnp.where(involved, noise, 0))
 
 
-def meet_target(problem: Problem, options: Options, active: Array, spacing: Array, search: Search) -> Answer:
-    """`search(problem, columns)` without the dependent columns, and again if rounding stood in the way.
+def meet_target(problem: Problem, options: Options, active: Array, wanted: Array, search: Search) -> Answer:
+    """`search(problem, columns, careful)`: directly, and with care unless that gives a sure answer.
 
-    If a column that was left out misses its target, the next search has it, and finds the certificate.
+    The careful search leaves out dependent columns, and runs again if rounding stood in the way. If a column
+    that was left out misses its target, the next search has it, and finds the certificate.
     """
-    redundancy, given = find_redundancy(problem, active, spacing), problem.goal
+    given, zero, no = problem.goal, jnp.zeros_like(problem.goal[0]), jnp.array(False)
     assert isinstance(given, Target)
+    if options.stage is Stage.DIRECT:
+        result, memo = search(problem, active, no)
+        sure = _is_clear_proof(problem, options, result)
+        return Answer(result._replace(certificate=jnp.where(sure, result.certificate, 0)), memo, zero)
 
     def attempt(last: _Round) -> _Round:
-        posed = dataclasses.replace(problem, goal=last.target)
-        result, memo = search(posed, last.moving)
-        result = result._replace(steps=last.result.steps + result.steps)
-        left_out = jnp.any(last.moving != active)
-        missed = left_out & result.converged & ~_agrees(redundancy, options, last.target, result.iterate)
+        careful, posed = last.number > 0, dataclasses.replace(problem, goal=last.target)
+        redundancy = when(
+            last.number == 1, lambda: find_redundancy(problem, active, options.noise.spacing), last.redundancy
+        )
+        moving = jnp.where(last.number == 1, active & ~redundancy.dependent, last.moving)
+        result, memo = search(posed, moving, careful & wanted)
+        unsure = ~careful & wanted & ~result.converged & ~_is_clear_proof(posed, options, result)
+        missed = jnp.any(moving != active) & result.converged
+        missed &= ~_agrees(redundancy, options, last.target, result.iterate)
         target, marginal, proved = when(
-            jnp.any(result.certificate != 0) & ~last.moved,
+            careful & jnp.any(result.certificate != 0) & ~last.moved,
             lambda: _moved_inside(posed, options.noise, result),
-            (last.target, jnp.array(False), jnp.array(True)),
+            (last.target, no, ~no),
         )
         result = result._replace(certificate=jnp.where(proved, result.certificate, 0))
-        moving = jnp.where(missed, active, last.moving)
-        return _Round(result, memo, target, moving, last.moved | marginal, missed | marginal)
+        moving, going = jnp.where(missed, active, moving), unsure | missed | marginal
+        return _Round(result, memo, redundancy, target, moving, last.moved | marginal, last.number + 1, going)
 
     # Compiled apart, so that it is traced once for its shapes and for the loop.
-    search, moving = jax.jit(search), active & ~redundancy.dependent
-    result, memo = jax.tree.map(jnp.zeros_like, search(problem, moving))
-    first = _Round(result, memo, given, moving, jnp.array(False), jnp.array(True))
-    result, memo, _, moving, _, _ = iterate(lambda last: last.going, attempt, first)
+    search, unknown = jax.jit(search), Redundancy(zero != 0, jnp.diag(zero), zero, zero)
+    result, memo = jax.tree.map(jnp.zeros_like, search(problem, active, no))
+    first = _Round(result, memo, unknown, given, active, no, jnp.int32(options.stage is Stage.CAREFUL), ~no)
+    result, memo, redundancy, _, moving, *_ = iterate(lambda last: last.going, attempt, first)
 
     reduced, here = jnp.any(moving != active), result.iterate
     # The least multipliers that give these weights, so that duplicates share theirs equally.
@@ -138,6 +149,15 @@ def meet_target(problem: Problem, options: Options, active: Array, spacing: Arra
     result = result._replace(iterate=select(reduced, least, here))
     noise = jnp.where(reduced, redundancy.noise, 0)
     return Answer(result, memo, noise)
+
+
+def _is_clear_proof(problem: Problem, options: Options, result: Result) -> Array:
+    """Whether the certificate's margin is more than any rounding of the table or the target explains."""
+    noise, here, direction = options.noise, result.iterate, result.certificate
+    blur = (noise.slack + options.tolerance + noise.spacing) * (jnp.abs(here.mean) + here.spread)
+    blur = 4 * jnp.sum(jnp.abs(direction) * (blur + noise.around(here.mean)))
+    proves = jnp.any(direction != 0)
+    return when(proves, lambda: shortfall(problem, here.anchor, direction) > blur, proves)
 
 
 def _agrees(redundancy: Redundancy, options: Options, target: Target, here: Iterate) -> Array:

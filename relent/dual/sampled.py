@@ -21,6 +21,7 @@ from relent.dual.weighing import Weighing, normalize
 ROWS_PER_COLUMN, LEAST_ROWS, LEAST_STRIDE, MOST_STRIDE = 40, 3000, 7, 31
 # After this many steps, Hessians or shortened steps, the thorough method is the better bet.
 MOST_STEPS, MOST_HESSIANS, MOST_RETREATS = 40, 6, 8
+_FLOAT32_SPACING = float(jnp.finfo(jnp.float32).eps)
 
 
 class _Model(NamedTuple):
@@ -87,15 +88,11 @@ def attempt(problem: Problem, options: Options, stride: int) -> Result:
     here, every = end.best._replace(weighing=weighing), zero == 0
     factor = Factor(*_factor(end.model.hessian, target, unit, every), _damping(unit))
     # These scores and sums are not centred, so they round as the values themselves would.
-    noise = options.noise._replace(values=options.noise.values + epsilon(unit))
-    bound = error_bound(problem, noise, here, every, factor, jnp.abs(here.multiplier))
-    return Result(
-        here,
-        end.error,
-        end.converged & (bound <= allowed_error(options.tolerance, unit)),
-        zero,
-        end.steps,
-        bound,
+    noise = options.noise._replace(values=options.noise.values + epsilon(unit), spacing=_FLOAT32_SPACING)
+    result = Result(here, end.error, end.converged, zero, end.steps, end.error)
+    bound = error_bound(problem, noise, result, every, factor, jnp.abs(here.multiplier))
+    return result._replace(
+        converged=end.converged & (bound <= allowed_error(options.tolerance, unit)), bound=bound
     )
 
 
@@ -192,7 +189,7 @@ def _factor(hessian: Array, target: Target, unit: Array, active: Array) -> tuple
 
 def _damping(columns: Array) -> float:
     """What makes a Hessian that was summed in float32 safe to factor."""
-    return (16 + len(columns)) * float(jnp.finfo(jnp.float32).eps)
+    return (16 + len(columns)) * _FLOAT32_SPACING
 
 
 def _rough_model(problem: Problem, weighing: Weighing, mean: Array, unit: Array) -> _Model:

@@ -75,7 +75,8 @@ def test_density_is_the_rate_less_its_bregman_divergence(solution):
 
 def test_rate_function_on_and_beyond_the_edge():
     assert rate(VALUES.max()) == pytest.approx(-np.log(MU[VALUES.argmax()]))
-    assert rate(np.nextafter(VALUES.max(), np.inf)) == np.inf
+    assert rate(np.nextafter(VALUES.max(), np.inf)) == rate(VALUES.max())  # as a computed mean may be
+    assert rate(VALUES.max() + 1e-10) == np.inf
     assert np.isnan(rate(np.nan))
 
 
