@@ -23,10 +23,12 @@ class Alpha(NamedTuple):
             return special.xlogy(x, x) - x + 1
         return x - 1 - np.log(x) if a == 0 else (x**a - 1 - a * (x - 1)) / (a * (a - 1))
 
+    @np.errstate(divide="ignore")
     def density(self, y):
         b = self.a - 1
         return np.clip(np.exp(y) if b == 0 else np.maximum(1 + b * y, 0) ** (1 / b), self.lower, self.upper)
 
+    @np.errstate(divide="ignore")
     def curvature(self, x):
         return np.where((x > self.lower) & (x < self.upper), x ** (2.0 - self.a), 0)
 

@@ -58,6 +58,8 @@ def pose(
     goal, (origin, constraint_origin, *errors) = request.goal, request.rounding
 
     rewards = values if grouped or values.ndim == 1 else values[:, 0]
+    # Per-sample limits are sharded as the samples are.
+    generator = jax.tree.map(lambda x: x * jnp.ones_like(rewards) if x.ndim else x, generator)
     keep = None
     if isinstance(goal, Radius | Size):
         keep = rewards != -jnp.inf

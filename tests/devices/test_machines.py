@@ -11,7 +11,7 @@ jax.config.update("jax_disable_most_optimizations", True)
 values = np.random.default_rng(0).normal(size=150_000)
 assert abs(relent.solve(values, 0.3).weights @ values - 0.3) < 1e-5
 solve = jax.jit(lambda x: relent.solve(x, 0.3).weights)
-program = solve.trace(np.float32(values)).lower(lowering_platforms=["cuda"]).as_text()
+program = solve.trace(np.float32(values)).lower(lowering_platforms=("cuda",)).as_text()
 print(hashlib.sha256(program.encode()).hexdigest())
 """
 
