@@ -12,13 +12,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
 
-from relent._linalg import divide, epsilon, huge, matmul, tiny
+from relent._linalg import divide, epsilon, huge, tiny
 from relent.gaussian import factors
 from relent.search._weights import Weights
 from relent.search.state import State
 
 # The candidates may change the whitened covariance by at most this, in norm. Below 1 it stays definite.
 _LARGEST_CHANGE = 0.7
+# A deviation of this share of the mean's resolution is too small to change any candidate.
+_SILENT = 1 / 16
 
 
 class Move(NamedTuple):
@@ -39,25 +41,28 @@ def base_population(dimension: int) -> int:
 def whitened(state: State, offsets: Array) -> Array:
     """Candidates' offsets from their mean, whitened. Any too far out to have been drawn is pulled in."""
     points, longest = factors.whiten(state.factor, offsets), math.sqrt(offsets.shape[1]) + 5
-    points = jnp.clip(jnp.where(jnp.isnan(points), 0, points), -longest, longest)
+    points = jnp.clip(jnp.where(jnp.isnan(points), 0, points), -(huge(points) ** 0.4), huge(points) ** 0.4)
     return points * (longest / jnp.sqrt(jnp.maximum(jnp.sum(points**2, axis=1), longest**2)))[:, None]
 
 
-def follow_weights(state: State, points: Array, weights: Weights) -> Move:
-    """Move the mean to the weighted mean of the candidates."""
+def follow_weights(state: State, points: Array, weights: Weights, step: Array, narrowing: Array) -> Move:
+    """The move whose `step` is the weighted mean of `points`, or what bounds leave of that."""
     n, dimension = points.shape
-    step, centre = matmul(weights.toward, points), jnp.mean(points, axis=0)
+    centre = jnp.mean(points, axis=0)
     # The step's mean square if the same weights had been dealt out at random. Mirroring lowers it.
     spread = jnp.sum((points - centre[None]) ** 2) / (n - 1)
     chance = (jnp.sum(centre**2) + jnp.sum((weights.toward - 1 / n) ** 2) * spread) / dimension
-    return adapt(state, points, weights, step, over_root(step, chance)[None])
+    return adapt(state, points, weights, step, over_root(step, chance)[None], narrowing)
 
 
-def adapt(state: State, points: Array, weights: Weights, step: Array, direction: Array) -> Move:
+def adapt(
+    state: State, points: Array, weights: Weights, step: Array, direction: Array, narrowing: Array
+) -> Move:
     """The move that goes with `step`.
 
     `direction` is that step as rows like the paths', scaled so that its squared norm would average `d`
     if rewards were random. A path longer than chance means that steps agree, and the scale grows.
+    `narrowing` is added to the candidates' own change of the whitened covariance.
     """
     n, dimension = points.shape
     mass = 1 / jnp.sum(weights.toward**2)
@@ -79,12 +84,12 @@ def adapt(state: State, points: Array, weights: Weights, step: Array, direction:
     haste = (dimension + 2) / 3 if diagonal else 1
     shape_path = _extend(state.shape_path, jnp.where(steady, direction, 0), shape_rate)
     path_rate = 2.8 * haste / ((dimension + 1.3) ** 2 + mass)
-    sample_rate = jnp.minimum(1, 3.2 * haste * (mass + 1 / mass - 1.75) / ((dimension + 2) ** 2 + mass))
+    sample_rate = jnp.minimum(1, 3.2 * haste * (mass + 1 / mass - 1.75) / ((dimension + 2.0) ** 2 + mass))
 
     # Widen toward good candidates and narrow away from bad ones, whose lengths are ignored.
     lengths = jnp.mean(points**2, axis=1)
     contrast = weights.toward - weights.away / jnp.maximum(lengths, epsilon(lengths))
-    change = sample_rate * factors.scatter(points, contrast, state.factor)
+    change = sample_rate * factors.scatter(points, contrast, state.factor) + narrowing
     squared_size = jnp.max(change**2) if diagonal else jnp.sum(change**2)
     change *= _LARGEST_CHANGE / jnp.sqrt(jnp.maximum(squared_size, _LARGEST_CHANGE**2))
     stretch = factors.scatter(shape_path, jnp.broadcast_to(path_rate, len(shape_path)), state.factor)
@@ -92,12 +97,16 @@ def adapt(state: State, points: Array, weights: Weights, step: Array, direction:
     return Move(step, shape, log_scale, scale_path, shape_path)
 
 
-def keep_representable(factor: Array, mean: Array) -> Array:
-    """`factor`, kept wide enough for candidates to differ from `mean`, and far from overflow."""
+def keep_representable(factor: Array, mean: Array, first: Array) -> Array:
+    """`factor`, kept near the resolution of `mean` or above it, and far from overflow.
+
+    After the `first` generation a whole parameter may narrow until it no longer changes. Otherwise its last
+    bit, at a bound or a steep wall, could cost more reward than the others have left to gain.
+    """
     widths = stop_gradient(factor if factor.ndim == 1 else jnp.max(jnp.abs(factor), axis=1))
-    floor = jnp.maximum(
-        epsilon(factor) * jnp.maximum(jnp.abs(stop_gradient(mean)), widths), tiny(factor) ** 0.4
-    )
+    resolution = epsilon(factor) * jnp.abs(stop_gradient(mean))
+    floor = jnp.where(first, resolution, jnp.clip(widths, _SILENT * resolution, resolution))
+    floor = jnp.maximum(floor, jnp.maximum(epsilon(factor) * widths, tiny(factor) ** 0.4))
     ceiling = huge(factor) ** 0.4
     if factor.ndim == 1:
         return jnp.maximum(jnp.minimum(factor, ceiling), floor)

@@ -6,7 +6,9 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.lax import stop_gradient
 
+from relent._custom import with_derivative
 from relent._linalg import huge
 
 T = TypeVar("T")
@@ -14,7 +16,7 @@ T = TypeVar("T")
 
 def drop_overflow(tree: T) -> T:
     """`tree` unchanged, but a derivative that passes through is zeroed if it is NaN or about to overflow."""
-    return jax.tree.map(lambda x: _drop_overflow(x) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree)
+    return _on_floats(lambda x: with_derivative(lambda _, __, tangent: _bounded(tangent), x, x), tree)
 
 
 def drop_failed(episode: Callable[..., Array]) -> Callable[..., Array]:
@@ -23,24 +25,21 @@ def drop_failed(episode: Callable[..., Array]) -> Callable[..., Array]:
 
     @guarded.defjvp
     def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-        value, linear = jax.linearize(episode, *primals)
+        finite = jnp.isfinite(episode(*_on_floats(stop_gradient, primals)))
 
-        def mask(tangent: Array) -> Array:
-            if tangent.dtype == jax.dtypes.float0:
-                return tangent
-            return _bounded(jnp.where(jnp.isfinite(value), tangent, 0))
+        # The inputs themselves are gated, not only their tangents, for the sake of higher derivatives.
+        def gate(tree: T) -> T:
+            return drop_overflow(_on_floats(lambda x: jnp.where(finite, x, stop_gradient(x)), tree))
 
-        return value, mask(linear(*jax.tree.map(mask, tangents)))
+        return jax.jvp(lambda *inputs: gate(episode(*gate(inputs))), primals, tangents)
 
     return guarded
 
 
-@jax.custom_jvp
-def _drop_overflow(x: Array) -> Array:
-    return x
-
-
-_drop_overflow.defjvp(lambda primals, tangents: (_drop_overflow(*primals), _bounded(*tangents)))
+def _on_floats(function: Callable[[Array], Array], tree: T) -> T:
+    return jax.tree.map(
+        lambda x: function(x) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x, tree
+    )
 
 
 def _bounded(tangent: Array) -> Array:

@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from relent._inputs import as_float
+from relent.gaussian._checks import is_weak
 from relent.search._derivatives import drop_failed
 
 RewardFn = Callable[[Array, Any], Any]
@@ -27,7 +28,10 @@ def play(reward_fn: RewardFn, keys: Array, samples: Any, dtype: DTypeLike) -> tu
                 f"reward_fn(key, params) must return one number, not {jax.tree.map(jnp.shape, reward)}. "
                 "Sum the rewards of an episode's steps."
             )
-        return as_float(reward, dtype).reshape(())
+        # A reward that is more precise than the search stays so, for `tell` to rank.
+        own = jnp.asarray(reward)
+        wider = jnp.issubdtype(own.dtype, jnp.floating) and own.dtype.itemsize > jnp.dtype(dtype).itemsize
+        return as_float(own, None if wider and not is_weak(own) else dtype).reshape(())
 
     def guarded(key: Array, parameters: Any) -> Array:
         closed, captured = jax.closure_convert(episode, key, parameters)

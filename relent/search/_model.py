@@ -77,8 +77,12 @@ def fit(points: Array, memory: Memory, previous: Quadratic, accuracy: Array) -> 
     dimension = points.shape[1]
     values = _over_largest(memory.gaps, memory.gaps[0])
     values = over_root(values, jnp.var(values[0])).ravel()
+    # A generation whose gaps all vanish beside the newest was told in another unit.
+    comparable = jnp.max(jnp.abs(values).reshape(generations, kept), axis=1) > _FARTHEST**-3
     used = (
-        memory.used.ravel() & (jnp.abs(values) < _FARTHEST**2) & jnp.all(jnp.abs(points) < _FARTHEST, axis=1)
+        (memory.used & comparable[:, None]).ravel()
+        & (jnp.abs(values) < _FARTHEST**2)
+        & jnp.all(jnp.abs(points) < _FARTHEST, axis=1)
     )
     points, values = jnp.where(used[:, None], points, 0), jnp.where(used, values, 0)
 

@@ -1,5 +1,6 @@
 """Pytrees of parameters as flat vectors, and back."""
 
+import copy
 import itertools
 import math
 import numbers
@@ -12,18 +13,21 @@ from jax import Array
 
 from relent._inputs import as_array, as_float
 from relent.gaussian._checks import as_floats
+from relent.search._buffers import snapshot
 
 
 def read_start(mean: Any, std: Any) -> tuple[Any, Array]:
     """`mean` as a pytree of arrays of one float dtype, and `std` as a flat vector."""
     leaves, structure = jax.tree.flatten(mean, is_leaf=_is_list_of_numbers)
+    # A leaf may be any array-like, such as a Series, that shares its memory with the result.
+    leaves = [copy.deepcopy(leaf) if _is_on_host(leaf) else leaf for leaf in leaves]
     leaves = as_floats(**{f"mean's array {index}": leaf for index, leaf in enumerate(leaves)})
     if not sum(leaf.size for leaf in leaves):
         raise ValueError("mean holds no parameters.")
     mean = jax.tree.unflatten(structure, leaves)
 
     def spread(deviation: Any, part: Any) -> Any:
-        deviation = as_float(as_array(deviation, "std"), leaves[0].dtype)
+        deviation = as_float(snapshot(as_array(deviation, "std")), leaves[0].dtype)
         return jax.tree.map(lambda leaf: jnp.broadcast_to(deviation, leaf.shape), part)
 
     try:
@@ -60,6 +64,10 @@ def unflatten(flat: Array, like: Any) -> Any:
         structure,
         [part.reshape(flat.shape[:-1] + leaf.shape) for part, leaf in zip(parts, leaves, strict=True)],
     )
+
+
+def _is_on_host(leaf: Any) -> bool:
+    return hasattr(leaf, "__array__") and not isinstance(leaf, Array)
 
 
 def _is_list_of_numbers(node: Any) -> bool:

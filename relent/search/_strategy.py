@@ -14,8 +14,9 @@ from relent._pytree import pytree, select, static
 from relent.gaussian import factors
 from relent.gaussian.distribution import entropy_of
 from relent.generators import KL, Divergence
-from relent.search import _adaptation, _parameters, _shaping
+from relent.search import _adaptation, _parameters, _repair
 from relent.search._adaptation import Move
+from relent.search._repair import Repair
 from relent.search._told import Told
 from relent.search._weights import Weights
 from relent.search.state import Info, State
@@ -41,7 +42,7 @@ class Strategy:
         population = self.population
         if population is not None and (not isinstance(population, numbers.Integral) or population < 2):
             raise ValueError(f"population must be an integer of at least 2, not {population!r}.")
-        for name, choices in (("covariance", ("full", "diagonal")), ("shaping", tuple(_shaping.SHAPINGS))):
+        for name, choices in (("covariance", ("full", "diagonal")), ("shaping", ("rank", "linear"))):
             if not isinstance(getattr(self, name), str) or getattr(self, name) not in choices:
                 raise ValueError(
                     f"{name} must be {choices[0]!r} or {choices[1]!r}, not {getattr(self, name)!r}."
@@ -75,7 +76,7 @@ def read_bound(bound: Any, argument: str) -> Any:
 def settle(state: State, move: Move, weights: Weights, told: Told) -> Move:
     """`move` if the generation was informative. If it was not, stay; and widen if all rewards tie or fail."""
     room = (state.peak_entropy - entropy_of(state.factor)) / len(state.factor)
-    plateau = jnp.max(told.centred) == jnp.min(told.centred)
+    plateau = jnp.max(told.rewards.order) == jnp.min(told.rewards.order)
     growth = jnp.where(plateau & (room > 0), jnp.minimum(room, _PLATEAU_GROWTH), 0)
     stay = Move(
         jnp.zeros_like(move.step), factors.identity(move.shape), growth, state.scale_path, state.shape_path
@@ -83,18 +84,20 @@ def settle(state: State, move: Move, weights: Weights, told: Told) -> Move:
     return select(weights.informative, move, stay)
 
 
-def advance(state: S, move: Move, told: Told, **others: Any) -> S:
+def advance(state: S, move: Move, told: Told, repair: Repair | None, **others: Any) -> S:
     """The state after `move`, with the best of these candidates noted."""
-    mean = _parameters.flatten(state.mean) + factors.apply(state.factor, move.step)
+    mean, step = _parameters.flatten(state.mean), factors.apply(state.factor, move.step)
+    mean = mean + step if repair is None else _repair.clip(repair, _repair.clip(repair, mean) + step)
     factor = factors.product(state.factor, move.shape * jnp.exp(move.log_scale))
-    factor = _adaptation.keep_representable(factor, mean)
-    winner = jnp.argmax(told.centred)
-    improved = (told.rewards[winner] >= state.best_reward) & (told.rewards[winner] > -jnp.inf)
+    factor = _adaptation.keep_representable(factor, mean, state.generation == 0)
+    winner = jnp.argmax(told.rewards.order)
+    reward = told.rewards.values[winner]
+    improved = (reward >= state.best_reward) & (reward > -jnp.inf)
     return dataclasses.replace(
         state,
         mean=_parameters.unflatten(mean, state.mean),
         best=select(improved, _parameters.unflatten(told.rows[winner], state.mean), state.best),
-        best_reward=jnp.where(improved, told.rewards[winner], state.best_reward),
+        best_reward=jnp.where(improved, reward, state.best_reward),
         generation=state.generation + 1,
         factor=factor,
         peak_entropy=jnp.maximum(state.peak_entropy, entropy_of(factor)),
@@ -104,17 +107,26 @@ def advance(state: S, move: Move, told: Told, **others: Any) -> S:
     )
 
 
-def report(state: State, rewards: Array, weights: Weights, trust: Array | float = 0.0) -> Info:
+def count_episodes(count: Array, each: int) -> Array:
+    """`count · each`, which stops at the largest int32."""
+    largest = jnp.iinfo(jnp.int32).max
+    return jnp.where(count > largest // each, largest, count * each)
+
+
+def report(state: State, told: Told, weights: Weights, trust: Array | float = 0.0) -> Info:
     """The record of the generation that led to `state`."""
+    rewards = told.rewards.values
     succeeded = rewards > -jnp.inf
     successes = jnp.sum(succeeded, dtype=jnp.int32)
     mean_reward = jnp.sum(jnp.where(succeeded, rewards, 0) / jnp.maximum(successes, 1).astype(rewards.dtype))
+    # The mean of the lowest floats may round to −inf, which would say that all failed.
+    mean_reward = jnp.maximum(mean_reward, jnp.finfo(rewards.dtype).min)
     return Info(
         rewards=rewards,
         mean_reward=jnp.where(successes > 0, mean_reward, -jnp.inf),
         best_reward=jnp.max(rewards),
         failures=len(rewards) - successes,
-        episodes=len(rewards) * state.generation,
+        episodes=count_episodes(state.generation, len(rewards)),
         divergence=weights.divergence,
         effective_size=1 / jnp.sum(weights.toward**2),
         entropy=entropy_of(state.factor),

@@ -7,14 +7,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.lax import stop_gradient
 from jax.scipy.linalg import cho_solve
 
 from relent._inputs import as_array, as_float
-from relent._linalg import divide, epsilon, finite_or_zero, gram, matmul
+from relent._labels import axes_of
+from relent._linalg import divide, epsilon, finite_or_zero, gram, matmul, stored
 from relent._pytree import pytree
 from relent.gaussian import factors
-from relent.search import _adaptation, _parameters, _shaping, _strategy, _told, _weights
+from relent.search import _adaptation, _parameters, _repair, _shaping, _strategy, _told, _weights
+from relent.search._buffers import snapshot, unshared
+from relent.search._sampling import mirrored_noise
 from relent.search.state import Info, State
+
+# A reward this many median gaps below the best is a penalty, which would swamp a least-squares baseline.
+_OUTLYING = 100
 
 
 @pytree
@@ -29,7 +36,7 @@ class ContextualState(State):
 
     def mean_at(self, contexts: Any) -> Any:
         """The learned parameters for one context `(k,)`, or for each of `(n, k)`."""
-        contexts = as_float(as_array(contexts, "contexts"), self.gain.dtype)
+        contexts = as_float(snapshot(as_array(contexts, "contexts")), self.gain.dtype)
         one = contexts.ndim == 0 or (contexts.ndim == 1 and len(self.gain) in (0, len(contexts)))
         means = _means(self, _read_contexts(contexts.reshape(1, -1) if one else contexts, self))
         return _parameters.unflatten(means[0] if one else means, self.mean)
@@ -60,20 +67,23 @@ class ContextualReps(_strategy.Strategy):
         state is to be carried by `lax.scan`.
         """
         state = self._start(mean, std, context_size + 1)
-        return ContextualState(**vars(state), gain=state.scale_path[1:])
+        return unshared(ContextualState(**vars(state), gain=state.scale_path[1:]))
 
     def ask(self, key: Array, state: ContextualState, contexts: Any) -> Any:
-        """Draw one candidate for each row of `contexts`, of shape `(n, k)` or `(n,)`."""
-        return _ask(key, state, _read_contexts(contexts, state))
+        """Draw one candidate for each row of `contexts`, `(n, k)` or `(n,)`, with noise in mirrored pairs."""
+        return _ask(*snapshot((key, state)), _read_contexts(contexts, state))
 
     def tell(
         self, state: ContextualState, samples: Any, rewards: Any, contexts: Any
     ) -> tuple[ContextualState, Info]:
         """Learn from the candidates, their rewards and the `contexts` that were given to `ask`.
 
-        Failures count as in `Reps.tell`. A context that is not finite fails its episode.
+        Failures and repairs count as in `Reps.tell`. A context that is not finite fails its episode.
         """
-        contexts = _read_contexts(contexts, state)
+        state, layout = snapshot(state), _told.layout_of(samples)
+        contexts = layout.align(
+            _read_contexts(contexts, state), axes_of(contexts, "contexts")[:1], "contexts"
+        )
         n, k = contexts.shape
         if n != (self.population or n):
             raise ValueError(f"contexts has {n} rows, but population is {self.population}.")
@@ -84,11 +94,11 @@ class ContextualReps(_strategy.Strategy):
         if not len(state.gain):
             paths = jnp.zeros((k + 1, len(state.factor)), state.factor.dtype)
             state = dataclasses.replace(state, gain=paths[1:], scale_path=paths, shape_path=paths)
-        return _tell(self, state, contexts, *_told.read(state, samples, rewards, n))
+        return _tell(self, state, contexts, *_told.read(state, samples, rewards, n, layout))
 
 
 def _read_contexts(contexts: Any, state: ContextualState) -> Any:
-    contexts = as_array(contexts, "contexts")
+    contexts = snapshot(as_array(contexts, "contexts"))
     if np.ndim(contexts) == 1:
         contexts = contexts[:, None]
     if np.ndim(contexts) != 2 or len(state.gain) not in (0, contexts.shape[1]):
@@ -105,7 +115,7 @@ def _means(state: ContextualState, contexts: Array) -> Array:
 @jax.jit
 def _ask(key: Array, state: ContextualState, contexts: Array) -> Any:
     means = _means(state, contexts)
-    noise = jax.random.normal(key, means.shape, means.dtype)
+    noise = mirrored_noise(key, len(means), state.factor)
     return _parameters.unflatten(means + factors.apply(state.factor, noise), state.mean)
 
 
@@ -116,16 +126,15 @@ def _tell(
     contexts: Array,
     parts: list[Any],
     rewards: Any,
-    centred: Any,
 ) -> tuple[ContextualState, Info]:
     n, k = contexts.shape
     contexts = as_float(contexts, state.factor.dtype)
     known = jnp.all(jnp.isfinite(contexts), axis=1)
-    told = _told.clean(state, parts, rewards, centred, known)
-    rows, rewards = told.rows, told.centred
+    told = _told.clean(state, parts, rewards, known)
+    rows, rewards = told.rows, told.rewards.centred
     centre = divide(jnp.sum(jnp.where(known[:, None], contexts, 0), axis=0), jnp.sum(known, dtype=rows.dtype))
     contexts = jnp.where(known[:, None], contexts, centre[None])
-    transform = _whitening(contexts - centre[None])
+    transform = _whitening(contexts, centre)
     white = matmul(contexts - centre[None], transform)
     design = jnp.column_stack([jnp.ones_like(rewards), white])
 
@@ -133,25 +142,44 @@ def _tell(
     if n >= 2 * (k + 1) * (k + 2):
         first, second = np.triu_indices(k)
         moments = jnp.column_stack([white, white[:, first] * white[:, second]])
-    scores = _shaping.SHAPINGS[strategy.shaping](_advantages(rewards, moments))
-    points = _adaptation.whitened(state, rows - _means(state, contexts))
+    advantages, radius = _advantages(rewards, moments), strategy._radius(n)
+    if strategy.shaping == "rank":
+        scores = _shaping.normal_scores(advantages)
+    else:
+        scores = _shaping.unit_scores(stored(advantages), radius)
     held = moments, jnp.mean(moments, axis=0)
-    weights = _weights.by_score(scores, strategy._radius(n), strategy.divergence, subject_to=held)
+    weights = _weights.by_score(scores, radius, strategy.divergence, subject_to=held)
+    means = _means(state, contexts)
+    repair = _repair.detect(state, told, means, weights, lambda repair: repair)
+    points = repair.targets
 
     # Row 0 is the step at the average context, and the others are its slopes in the whitened context.
     steps = _regress(design, points, weights.toward)
+    wanted = matmul(design, steps)
+    even = jnp.full(n, 1 / n, rows.dtype)
+    lost = _regress(design, wanted - _repair.confine(state, repair, means, wanted), even)
+    steps -= lost
     influence = weights.toward[:, None] * design
-    direction = _adaptation.over_root(matmul(influence.T, points), jnp.sum(influence**2))
+    direction = _adaptation.over_root(matmul(influence.T, points) - lost, jnp.sum(influence**2))
     slopes = jnp.where(weights.informative, matmul(transform, steps[1:]), 0)
-    move = _adaptation.adapt(state, points, weights, steps[0] - matmul(centre, slopes), direction)
+    step = steps[0] - matmul(centre, slopes)
+    move = _adaptation.adapt(state, repair.drawn, weights, step, direction, repair.narrowing)
     move = _strategy.settle(state, move, weights, told)
-    state = _strategy.advance(state, move, told, gain=state.gain + factors.apply(state.factor, slopes))
-    return state, _strategy.report(state, told.rewards, weights)
+    state = _strategy.advance(state, move, told, None, gain=state.gain + factors.apply(state.factor, slopes))
+
+    # Rewards say nothing of a mean beyond a bound, so the policy is refitted to its clipped means.
+    means = _means(state, contexts)
+    shifts = _regress(design, _repair.clip(repair, means) - means, even)
+    slopes = matmul(transform, shifts[1:])
+    mean = _parameters.flatten(state.mean) + shifts[0] - matmul(centre, slopes)
+    state = dataclasses.replace(state, mean=_parameters.unflatten(mean, state.mean), gain=state.gain + slopes)
+    return state, _strategy.report(state, told, weights)
 
 
-def _whitening(centred: Array) -> Array:
+def _whitening(contexts: Array, centre: Array) -> Array:
     """The matrix that gives the columns unit covariance, and nearly zeroes constant or redundant ones."""
-    varies = jnp.max(centred, axis=0) > jnp.min(centred, axis=0)
+    centred = contexts - centre[None]
+    varies = jnp.ptp(contexts, axis=0) > 2 * epsilon(centre) * jnp.abs(centre)
     units = divide(1, jnp.where(varies, jnp.max(jnp.abs(centred), axis=0), 0))
     covariance = gram(centred * units[None]) / len(centred)
     ridge = epsilon(covariance) ** 0.5 * factors.identity(covariance)
@@ -161,9 +189,12 @@ def _whitening(centred: Array) -> Array:
 def _advantages(rewards: Array, moments: Array) -> Array:
     """The finite rewards less their least-squares prediction from the context, in an arbitrary unit."""
     finite = jnp.isfinite(rewards)
-    scores = _shaping.unit_scores(rewards)
+    gaps = _shaping.gaps_to_best(rewards, finite)
+    unit = stop_gradient(_shaping.typical_gap(gaps, 0.5))
+    scores = divide(jnp.maximum(gaps, -unit / epsilon(unit) ** 2), unit)
+    ordinary = finite & (scores > -_OUTLYING)
     design = jnp.column_stack([jnp.ones_like(scores), moments])
-    baseline = matmul(design, _regress(design, scores, finite.astype(scores.dtype) / len(scores)))
+    baseline = matmul(design, _regress(design, scores, ordinary.astype(scores.dtype) / len(scores)))
     return jnp.where(finite, scores - finite_or_zero(baseline), rewards)
 
 

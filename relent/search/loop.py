@@ -13,9 +13,11 @@ from jax.tree_util import Partial
 
 from relent._pytree import pytree
 from relent.search import _parameters
+from relent.search._buffers import snapshot
 from relent.search._derivatives import drop_overflow
 from relent.search._episodes import RewardFn, play
 from relent.search._progress import show_progress
+from relent.search._strategy import count_episodes
 from relent.search.more import More
 from relent.search.reps import Reps
 from relent.search.state import Info, State
@@ -96,7 +98,9 @@ def run(
         )
     if not isinstance(reward_fn, Partial):
         reward_fn = Partial(reward_fn if isinstance(reward_fn, Hashable) else reward_fn.__call__)
-    return _run(key, reward_fn, strategy, strategy.init(mean, std), generations, episodes, progress)
+    return _run(
+        *snapshot((key, reward_fn, strategy)), strategy.init(mean, std), generations, episodes, progress
+    )
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5, 6))
@@ -117,11 +121,16 @@ def _run(
         samples = strategy.ask(keys[0], state)
         rewards, failures = play(reward_fn, keys[1:], samples, state.factor.dtype)
         options, weights = drop_overflow((strategy, ladder))
-        state, info = options._tell_with(weights, state, samples, rewards)
+        state, info = options._tell_with(weights, state, samples, rewards, as_drawn=True)
         if progress:
             show_progress(index + 1, generations)
         return drop_overflow(
-            (state, dataclasses.replace(info, failures=failures, episodes=info.episodes * episodes))
+            (
+                state,
+                dataclasses.replace(
+                    info, failures=failures, episodes=count_episodes(info.episodes, episodes)
+                ),
+            )
         )
 
     # Keys depend on the generation alone, so a longer run begins as a shorter one does.

@@ -15,6 +15,8 @@ from relent.gaussian import Gaussian, Quadratic, factors
 from relent.gaussian.quadratic import substitute
 from relent.search import _adaptation, _model, _parameters, _strategy
 from relent.search._adaptation import Move
+from relent.search._buffers import unshared
+from relent.search._repair import Repair
 from relent.search._told import Told
 from relent.search._weights import Weights
 from relent.search.reps import Reps
@@ -26,6 +28,8 @@ LARGEST_MODEL = 1024
 _DISTRUSTED, _TRUSTED = 0.3, 2.1
 # The scale is steered so that the model's step is this many deviations in each coordinate.
 _STRIDE = 1.4
+# The model's peak may lie beyond a constraint, so it is ignored for this many generations after one is met.
+_WAIT = 10
 
 
 @pytree
@@ -35,7 +39,8 @@ class MoreState(State):
     Attributes:
         memory: The recent episodes.
         model: The last fit, in coordinates where the search distribution is `N(0, I)`.
-        accuracy: A moving average of `−log` of the share of variance that it failed to predict.
+        accuracy: A moving average of `−log` of the share of variance that it failed to predict. After
+            a repair it is negative, and counts the generations until the model is used again.
     """
 
     memory: _model.Memory
@@ -84,30 +89,31 @@ class More(Reps):
         state = self._start(mean, std)
         memory = _model.empty_memory(_parameters.flatten(state.mean), self.population_size(dimension))
         model = Quadratic(jnp.zeros_like(state.factor))
-        return MoreState(
-            **vars(state), memory=memory, model=model, accuracy=jnp.zeros_like(state.best_reward)
-        )
+        accuracy = jnp.zeros_like(state.best_reward)
+        return unshared(MoreState(**vars(state), memory=memory, model=model, accuracy=accuracy))
 
     def _update(
-        self, state: MoreState, told: Told, points: Array, weights: Weights
+        self, state: MoreState, told: Told, repair: Repair, weights: Weights, move: Move
     ) -> tuple[MoreState, Info]:
-        rows, rewards, mean = told.rows, told.centred, _parameters.flatten(state.mean)[None]
+        rows, rewards, mean = told.rows, told.rewards.centred, _parameters.flatten(state.mean)[None]
         # The model is judged mostly on the good candidates: steep walls are easy to predict.
         judged = 0.7 * weights.toward + 0.3 / len(rows)
-        error = _model.unexplained(state.model, points, rewards, judged)
+        error = _model.unexplained(state.model, _adaptation.whitened(state, rows - mean), rewards, judged)
         accuracy = 0.6 * state.accuracy - 0.4 * jnp.log(error + 100 * epsilon(error))
+        waiting = jnp.where(repair.found, -_WAIT, state.accuracy + 1)
+        accuracy = jnp.where(waiting <= 0, 0, accuracy)
         memory = _model.remember(state.memory, rows, rewards)
         remembered = factors.whiten(state.factor, memory.rows.reshape(-1, mean.size) - mean)
         model = jax.tree.map(finite_or_zero, _model.fit(remembered, memory, state.model, accuracy))
 
-        move = _adaptation.follow_weights(state, points, weights)
         move, trust = _follow_model(move, model, accuracy, as_float(self._radius(len(rows)), rows.dtype))
         least = -as_float(self.max_entropy_loss, rows.dtype) - factors.log_determinant(move.shape) / mean.size
         move = move._replace(log_scale=jnp.maximum(move.log_scale, least))
         move = _strategy.settle(state, move, weights, told)
         model = substitute(model, move.step, move.shape * jnp.exp(move.log_scale))
-        state = _strategy.advance(state, move, told, memory=memory, model=model, accuracy=accuracy)
-        return state, _strategy.report(state, told.rewards, weights, trust)
+        accuracy = jnp.where(waiting <= 0, waiting, accuracy)
+        state = _strategy.advance(state, move, told, repair, memory=memory, model=model, accuracy=accuracy)
+        return state, _strategy.report(state, told, weights, trust)
 
 
 def _follow_model(move: Move, model: Quadratic, accuracy: Array, radius: Array) -> tuple[Move, Array]:

@@ -9,13 +9,17 @@ import numpy as np
 from jax import Array
 
 from relent._inputs import as_array, as_float, as_number
+from relent._labels import Layout, axes_of
 from relent._linalg import finite_or_zero, matmul
 from relent._pytree import select
 from relent.errors import SolveError
 from relent.gaussian import Gaussian, factors
 from relent.gaussian.distribution import assemble
 from relent.reweight import maximize, solve
+from relent.search._buffers import snapshot
 from relent.solution import Solution
+
+_PER_SAMPLE = {"base_weights", "base_log_weights", "subject_to", "divergence"}
 
 
 def update(
@@ -59,13 +63,16 @@ def update(
         raise TypeError(f"policy must be a gaussian.Gaussian, not {type(policy).__name__}.")
     if radius is not None and target is not None:
         raise ValueError("Give radius or target, not both.")
-    samples, rewards = as_array(samples, "samples"), as_array(rewards, "rewards")
+    given, rows = rewards, axes_of(samples, "samples")[:1]
+    policy, samples, rewards = snapshot((policy, as_array(samples, "samples"), as_array(rewards, "rewards")))
     if np.shape(samples)[1:] != policy.mean.shape:
         raise ValueError(f"samples must have shape (n, {policy.dimension}), not {np.shape(samples)}.")
     if np.shape(rewards) != (len(samples),):
         raise ValueError(
             f"rewards must have shape {(len(samples),)}, one for each sample, not {np.shape(rewards)}."
         )
+    layout = Layout(given, "rewards", np.shape(rewards))
+    samples = layout.align(samples, rows, "samples")
     if covariance_rate is not None:
         covariance_rate = as_number(covariance_rate, "covariance_rate")
         if not isinstance(covariance_rate, jax.core.Tracer) and not 0 <= covariance_rate <= 1:
@@ -73,12 +80,19 @@ def update(
 
     reweight, goal = (maximize, 0.5 if radius is None else radius) if target is None else (solve, target)
     checked, finite = _spread_nan(samples, rewards)
-    # Rewards on the host are passed as they are if possible: the solver centres them in float64.
-    untouched = isinstance(rewards, np.ndarray) and not isinstance(finite, jax.core.Tracer) and finite
+    if isinstance(rewards, np.ndarray) and not isinstance(finite, jax.core.Tracer):
+        # Rewards on the host stay there, where the solver can read them in float64 and see their index.
+        spoilt = np.where(np.asarray(finite) | (rewards == -np.inf), 0, np.nan).astype(rewards.dtype)
+        checked = (given.astype(rewards.dtype) if layout.axes else rewards) + spoilt
+    elif layout.axes and options.keys() & _PER_SAMPLE:
+        raise ValueError(
+            "Under jit, vmap or grad, update cannot match other arguments to the index of rewards. Put them "
+            "in one order, and pass rewards.to_numpy()."
+        )
     try:
-        solution = reweight(rewards if untouched else checked, goal, **options)
+        solution = reweight(checked, goal, **options)
     except SolveError as error:
-        if not finite:
+        if not finite.all():
             error.add_note("Some samples are not finite, and their rewards were taken as NaN.")
         raise
     return _refit(
@@ -88,12 +102,12 @@ def update(
 
 @jax.jit
 def _spread_nan(samples: Array, rewards: Array) -> tuple[Array, Array]:
-    """`rewards` with NaN where the sample is not finite, and whether all samples are finite.
+    """`rewards` with NaN where the sample is not finite, and which samples are finite.
 
     The solve then fails, unless that sample is padding.
     """
     rewards, finite = as_float(rewards), jnp.all(jnp.isfinite(samples), axis=1)
-    return jnp.where(finite | (rewards == -jnp.inf), rewards, jnp.nan), jnp.all(finite)
+    return jnp.where(finite | (rewards == -jnp.inf), rewards, jnp.nan), finite
 
 
 @functools.partial(jax.jit, static_argnames="axis_name")
@@ -110,7 +124,7 @@ def _refit(
     fitted = total(factors.scatter(offsets - step[None], weights, old))
     if rate is None:
         free = len(step) + (len(step) if old.ndim == 1 else len(step) * (len(step) + 1) // 2)
-        rate = 1 / (1 + free * total(jnp.sum(weights**2)))
+        rate = 1 / (1 + float(free) * total(jnp.sum(weights**2)))
     rate = as_float(rate, dtype)
     between = step**2 if old.ndim == 1 else jnp.outer(step, step)
     covariance = (1 - rate) * (old + rate * between) + rate * (fitted + fitted.T) / 2

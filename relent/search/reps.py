@@ -1,13 +1,18 @@
 """Relative entropy policy search that keeps exploring."""
 
+import functools
 from typing import Any
 
 import jax
 from jax import Array
 
+from relent._linalg import matmul
 from relent._pytree import pytree
 from relent.gaussian import factors
-from relent.search import _adaptation, _parameters, _strategy, _told, _weights
+from relent.search import _adaptation, _parameters, _repair, _strategy, _told, _weights
+from relent.search._adaptation import Move
+from relent.search._buffers import snapshot, unshared
+from relent.search._repair import Repair
 from relent.search._sampling import mirrored_noise
 from relent.search._shaping import unit_scores
 from relent.search._weights import Ladder, Weights
@@ -52,19 +57,21 @@ class Reps(_strategy.Strategy):
         `std` is one number, or has the structure of `mean`. About a quarter of the range in which the
         answer may lie is right.
         """
-        return self._start(mean, std)
+        return unshared(self._start(mean, std))
 
     def ask(self, key: Array, state: State) -> Any:
         """Draw candidates, in mirrored pairs: `state.mean` with a leading axis of the population."""
-        return _ask(self, key, state)
+        return _ask(self, *snapshot((key, state)))
 
     def tell(self, state: State, samples: Any, rewards: Any) -> tuple[State, Info]:
         """Learn from the candidates and their `(population,)` rewards, where higher is better.
 
         A reward of NaN or `−inf` counts as the worst. If all are equal or all failed, the mean stays and
-        the search widens, up to the highest entropy it has had.
+        the search widens, up to the highest entropy it has had. The candidates must be in the order of
+        `ask`, and may have been clipped or projected onto a convex set.
         """
-        return self._tell_with(self._ladder(state), state, samples, rewards)
+        state = snapshot(state)
+        return self._tell_with(self._ladder(state), state, samples, rewards, as_drawn=False)
 
     def _ladder(self, state: State) -> Ladder | None:
         if self.shaping != "rank":
@@ -73,15 +80,16 @@ class Reps(_strategy.Strategy):
         return _weights.make_ladder(population, state.factor.dtype, self._radius(population), self.divergence)
 
     def _tell_with(
-        self, ladder: Ladder | None, state: State, samples: Any, rewards: Any
+        self, ladder: Ladder | None, state: State, samples: Any, rewards: Any, as_drawn: bool
     ) -> tuple[State, Info]:
         population = self.population_size(len(state.factor))
-        return _tell(self, ladder, state, *_told.read(state, samples, rewards, population))
+        return _tell(as_drawn, self, ladder, state, *_told.read(state, samples, rewards, population))
 
-    def _update(self, state: Any, told: _told.Told, points: Array, weights: Weights) -> tuple[State, Info]:
-        move = _strategy.settle(state, _adaptation.follow_weights(state, points, weights), weights, told)
-        state = _strategy.advance(state, move, told)
-        return state, _strategy.report(state, told.rewards, weights)
+    def _update(
+        self, state: Any, told: _told.Told, repair: Repair, weights: Weights, move: Move
+    ) -> tuple[State, Info]:
+        state = _strategy.advance(state, _strategy.settle(state, move, weights, told), told, repair)
+        return state, _strategy.report(state, told, weights)
 
 
 @jax.jit
@@ -91,13 +99,24 @@ def _ask(strategy: Reps, key: Array, state: State) -> Any:
     return _parameters.unflatten(mean[None] + factors.apply(state.factor, noise), state.mean)
 
 
-@jax.jit
-def _tell(strategy: Reps, ladder: Ladder | None, state: State, *given: Any) -> tuple[State, Info]:
+@functools.partial(jax.jit, static_argnums=0)
+def _tell(
+    as_drawn: bool, strategy: Reps, ladder: Ladder | None, state: State, *given: Any
+) -> tuple[State, Info]:
     told = _told.clean(state, *given)
     if ladder is None:
-        scores = unit_scores(told.centred)
-        weights = _weights.by_score(scores, strategy._radius(len(scores)), strategy.divergence)
+        radius = strategy._radius(len(told.rows))
+        weights = _weights.by_score(unit_scores(told.rewards.centred, radius), radius, strategy.divergence)
     else:
-        weights = _weights.by_rank(ladder, told.centred, strategy.divergence)
-    points = _adaptation.whitened(state, told.rows - _parameters.flatten(state.mean)[None])
-    return strategy._update(state, told, points, weights)
+        weights = _weights.by_rank(ladder, told.rewards.order, strategy.divergence)
+    mean = _parameters.flatten(state.mean)[None]
+
+    def with_step(repair: Repair) -> tuple[Repair, Array]:
+        return repair, _repair.confine(state, repair, mean, matmul(repair.shares, repair.targets)[None])[0]
+
+    if as_drawn:
+        repair, step = with_step(_repair.as_drawn(state, told, mean, weights))
+    else:
+        repair, step = _repair.detect(state, told, mean, weights, with_step)
+    move = _adaptation.follow_weights(state, repair.drawn, weights, step, repair.narrowing)
+    return strategy._update(state, told, repair, weights, move)

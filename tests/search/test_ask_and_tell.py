@@ -2,16 +2,20 @@
 
 import dataclasses
 import io
+import json
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import lsq_linear
 from scipy.stats import norm
 
 import relent
 from relent import search
 
+STORED = Path(__file__).parent.parent / "data" / "stored"
 START = np.array([1.0, -2.0, 3.0, 0.5], np.float32)
 STRATEGIES = [search.Reps(), search.More(), search.Reps(covariance="diagonal", shaping="linear")]
 each_strategy = pytest.mark.parametrize("strategy", STRATEGIES, ids=["reps", "more", "diagonal-linear"])
@@ -21,10 +25,10 @@ def sphere(samples):
     return -np.sum(np.asarray(samples, float) ** 2, axis=1)
 
 
-def go(strategy, state, rewards_of, generations):
+def go(strategy, state, rewards_of, generations, repair=np.asarray):
     for _ in range(generations):
-        samples = strategy.ask(jax.random.key(int(state.generation)), state)
-        state, info = strategy.tell(state, samples, rewards_of(np.asarray(samples)))
+        samples = repair(np.asarray(strategy.ask(jax.random.key(int(state.generation)), state)))
+        state, info = strategy.tell(state, samples, rewards_of(samples))
     return state, info
 
 
@@ -109,6 +113,107 @@ def test_a_plateau_widens_the_search_up_to_its_peak_entropy(strategy):
     assert_allclose(info.entropy, narrow.peak_entropy, 1e-4)
     assert narrow.peak_entropy >= first.policy.entropy() - 1e-4
     assert_array_equal(state.mean, narrow.mean)
+
+
+@each_strategy
+@pytest.mark.parametrize(
+    ("mean", "std", "spread", "low"),
+    [
+        (0.5, 0.25, 1, 0),
+        (0.999, 0.01, 1, 0),
+        (0.3, 5, 1, 0),
+        (3, 0.3, 100, 0),
+        (0.5, 0.25, 0, 0),
+        (0.5, 0.25, 1, 10),
+    ],
+    ids=["centre", "near-a-bound", "wide", "outside", "peak-on-a-bound", "few-digits"],
+)
+def test_clipped_candidates_lead_to_an_optimum_on_the_bounds(strategy, mean, std, spread, low):
+    random = np.random.default_rng(1)
+    rotation = np.linalg.qr(random.normal(size=(4, 4)))[0] if strategy.covariance == "full" else np.eye(4)
+    matrix = np.logspace(0, 2, 4)[:, None] * rotation
+    peak = low + np.array([0, 1, 0.3, 1]) + spread * random.normal(size=4)
+    best = lsq_linear(matrix, matrix @ peak, (low, low + 1), method="bvls").x
+    assert np.isin(best.round(9), [low, low + 1]).any()
+    state = strategy.init(np.full(4, low + mean, np.float32), std)
+    state, _ = go(
+        strategy, state, lambda x: sphere((x - peak) @ matrix.T), 200, lambda x: x.clip(low, low + 1)
+    )
+    assert_allclose(state.mean, best, atol=2e-3)
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES[:2], ids=["reps", "more"])
+def test_projected_candidates_lead_to_the_optimum_on_a_ball(strategy):
+    def project(x):
+        return x / np.maximum(1, np.linalg.norm(x, axis=1, keepdims=True))
+
+    state, _ = go(strategy, strategy.init(0 * START, 0.3), lambda x: sphere(x - 1), 200, project)
+    assert_allclose(state.mean, 0.5, atol=5e-3)
+
+
+def test_candidates_out_of_order_are_not_taken_for_repaired_ones():
+    strategy = search.Reps()
+    state = strategy.init(START, 1)
+    shuffled, _ = go(strategy, state, sphere, 5, lambda x: np.roll(x, 1, axis=0))
+    assert_allclose(shuffled.factor, go(strategy, state, sphere, 5)[0].factor, atol=1e-4)
+
+
+@each_strategy
+def test_host_rewards_beyond_float32_give_the_same_search(strategy):
+    def whole(x):
+        return np.round(1000 * sphere(x))
+
+    plain, _ = go(strategy, strategy.init(START, 1), whole, 4)
+    for reward in (
+        lambda x: 1e60 * whole(x),
+        lambda x: 1e-300 * whole(x),
+        lambda x: np.float32(2.0**-140 * whole(x)),
+        lambda x: 1e15 + whole(x),
+        lambda x: 2**62 + whole(x).astype(np.int64),
+    ):
+        state, _ = go(strategy, strategy.init(START, 1), reward, 4)
+        assert_allclose(state.mean, plain.mean, atol=2e-3)
+        assert np.isfinite(state.best_reward)
+
+
+@each_strategy
+def test_a_huge_penalty_does_not_hide_the_other_rewards(strategy):
+    def penalized(x):
+        return np.where(sphere(x) == sphere(x).min(), -1e300, sphere(x))
+
+    assert_allclose(go(strategy, strategy.init(START, 1), penalized, 120)[0].mean, 0, atol=1e-2)
+
+
+def open_stored(name, fresh):
+    with np.load(STORED / f"{name}.npz") as file:
+        state = jax.tree.unflatten(jax.tree.structure(fresh), file.values())
+    for field, value in json.loads((STORED / "expected.json").read_text())[name].items():
+        assert_allclose(getattr(state, field), value, 1e-6)
+    return state
+
+
+def layout(state):
+    return [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(state)]
+
+
+@pytest.mark.parametrize(
+    ("name", "strategy"), list(zip(["reps", "more", "diagonal"], STRATEGIES, strict=True))
+)
+def test_states_saved_by_the_first_release_go_on(name, strategy):
+    state = open_stored(name, strategy.init(START, 1))
+    later, _ = go(strategy, state, sphere, 150)
+    assert layout(later) == layout(state)
+    assert_allclose(later.mean, 0, atol=1e-2)
+
+
+def test_a_contextual_state_saved_by_the_first_release_still_fits():
+    strategy = search.ContextualReps()
+    state = open_stored("contextual", strategy.init(START, 1))
+    contexts = np.zeros((8, len(state.gain)))
+    samples = strategy.ask(jax.random.key(0), state, contexts)
+    assert layout(jax.eval_shape(strategy.tell, state, samples, sphere(samples), contexts)[0]) == layout(
+        state
+    )
 
 
 def test_more_loses_no_more_entropy_than_allowed():

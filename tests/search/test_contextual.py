@@ -10,13 +10,13 @@ OFFSET = np.array([0.5, 0.0, -1.0])
 STRATEGY = search.ContextualReps()
 
 
-def learn(observe, spoil=lambda rewards: rewards, generations=150):
+def learn(observe, spoil=lambda rewards: rewards, generations=150, repair=np.asarray):
     """Learn `OFFSET + situation · GAIN` from what is observed of situations that differ greatly in worth."""
     random, state = np.random.default_rng(0), STRATEGY.init([0, 0, 0], 2)
     for generation in range(generations):
         situations = random.uniform(-1, 1, (64, 2))
         contexts = observe(situations)
-        samples = np.asarray(STRATEGY.ask(jax.random.key(generation), state, contexts))
+        samples = repair(np.asarray(STRATEGY.ask(jax.random.key(generation), state, contexts)))
         misses = np.sum((samples - OFFSET - situations @ GAIN) ** 2, axis=1)
         worth = 100 * situations[:, 0] - 30 * situations[:, 1] ** 2
         state, info = STRATEGY.tell(state, samples, spoil(worth - misses), contexts)
@@ -41,6 +41,15 @@ def test_it_learns_the_linear_map(observe):
     situations = np.random.default_rng(1).uniform(-1, 1, (5, 2))
     assert_allclose(state.mean_at(observe(situations)), OFFSET + situations @ GAIN, atol=1e-2)
     assert_allclose(state.mean_at(observe(situations)[0]), state.mean_at(observe(situations))[0])
+
+
+def test_clipped_candidates_and_huge_rewards_lead_to_the_best_policy_within_the_bounds():
+    def clip(x):
+        return x.clip([2, -10, -10], [3, -4, 10])
+
+    state, _ = learn(with_irrelevant, lambda rewards: 1e200 * rewards, repair=clip)
+    situations = np.random.default_rng(1).uniform(-1, 1, (5, 2))
+    assert_allclose(state.mean_at(with_irrelevant(situations)), clip(OFFSET + situations @ GAIN), atol=1e-2)
 
 
 def test_failed_episodes_and_generations_are_survived():
