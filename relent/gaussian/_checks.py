@@ -7,11 +7,12 @@ import numpy as np
 from jax import Array
 
 from relent._inputs import as_array, as_float
+from relent._precision import owned
 
 
 def as_floats(**arguments: Any) -> list[Array]:
     """The arguments in one float dtype: the widest among those given as arrays of floats."""
-    arrays = [as_array(data, name) for name, data in arguments.items()]
+    arrays = [owned(as_array(data, name)) for name, data in arguments.items()]
     typed = [
         as_float(array).dtype
         for array, data in zip(arrays, arguments.values(), strict=True)
@@ -33,7 +34,7 @@ def as_square(matrix: Array, dimension: int, argument: str) -> Array:
             f"{argument} must have shape {(dimension, dimension)}, or {(dimension,)} for a diagonal, "
             f"not {matrix.shape}."
         )
-    return matrix if matrix.ndim else jnp.broadcast_to(matrix, (dimension,))
+    return matrix if matrix.ndim else matrix.repeat(dimension)
 
 
 def as_vector(vector: Array, argument: str) -> Array:

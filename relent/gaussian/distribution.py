@@ -12,7 +12,8 @@ from jax import Array
 from relent._inputs import as_float
 from relent._pytree import pytree
 from relent.gaussian import factors
-from relent.gaussian._checks import as_floats, as_points, as_square, as_vector
+from relent.gaussian._checks import as_points, as_square, as_vector
+from relent.gaussian._given import hold, run
 
 
 @pytree
@@ -38,9 +39,7 @@ class Gaussian:
     covariance: Array
 
     def __init__(self, mean: Any, covariance: Any) -> None:
-        mean, covariance = as_floats(mean=mean, covariance=covariance)
-        mean = as_vector(mean, "mean")
-        vars(self).update(mean=mean, covariance=as_square(covariance, len(mean), "covariance"))
+        hold(self, _shaped, mean=mean, covariance=covariance)
 
     @property
     def dimension(self) -> int:
@@ -53,11 +52,11 @@ class Gaussian:
 
     def log_prob(self, x: Any) -> Array:
         """The log density at `x` of shape `(..., d)`."""
-        return _checked(*_log_prob(self, as_points(x, self.dimension)))
+        return _checked(*run(_log_prob, self, as_points(x, self.dimension)))
 
     def entropy(self) -> Array:
         """The differential entropy, in nats."""
-        return _checked(*_entropy(self))
+        return _checked(*run(_entropy, self))
 
     def kl(self, other: "Gaussian") -> Array:
         """`KL(self ‖ other)`. Either may be diagonal."""
@@ -65,7 +64,7 @@ class Gaussian:
             raise ValueError(
                 f"other has {other.dimension} dimensions, but this Gaussian has {self.dimension}."
             )
-        return _checked(*_kl(self, other))
+        return _checked(*run(_kl, self, other))
 
 
 def assemble(mean: Array, covariance: Array) -> Gaussian:
@@ -86,6 +85,11 @@ def factorize(policy: Gaussian) -> tuple[Array, Array]:
         raise ValueError(f"This is a batch of Gaussians, of mean {policy.mean.shape}. Use it under jax.vmap.")
     factor = factors.cholesky(policy.covariance)
     return factor, jnp.all(jnp.isfinite(factor)) & jnp.all(jnp.isfinite(policy.mean))
+
+
+def _shaped(mean: Any, covariance: Any) -> tuple[Any, Any]:
+    mean = as_vector(mean, "mean")
+    return mean, as_square(covariance, len(mean), "covariance")
 
 
 def _checked(value: Array, valid: Array) -> Array:

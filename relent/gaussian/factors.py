@@ -28,6 +28,16 @@ def diagonal(matrix: Array) -> Array:
     return matrix if matrix.ndim == 1 else jnp.diagonal(matrix)
 
 
+def off_diagonal(matrix: Array) -> Array:
+    """`matrix` with zeros on its diagonal."""
+    return jnp.where(identity(matrix) == 0, matrix, 0)
+
+
+def from_diagonal(entries: Array, like: Array) -> Array:
+    """The diagonal matrix of `entries` in the form of `like`."""
+    return entries if like.ndim == 1 else jnp.diag(entries)
+
+
 def identity(like: Array) -> Array:
     """The identity in the form of `like`."""
     return jnp.ones_like(like) if like.ndim == 1 else jnp.eye(len(like), dtype=like.dtype)
@@ -36,6 +46,13 @@ def identity(like: Array) -> Array:
 def product(left: Array, right: Array) -> Array:
     """The product of two matrices of the same form."""
     return left * right if left.ndim == 1 else matmul(left, right)
+
+
+def congruent(matrix: Array, basis: Array) -> Array:
+    """`basisᵀ · matrix · basis`. A diagonal `basis` goes with a `matrix` of either form."""
+    if basis.ndim < matrix.ndim:
+        return basis[:, None] * matrix * basis[None]
+    return product(basis.T, product(matrix, basis))
 
 
 def cholesky(matrix: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -9,7 +10,8 @@ from relent._inputs import as_float
 from relent._linalg import matmul
 from relent._pytree import pytree
 from relent.gaussian import factors
-from relent.gaussian._checks import as_floats, as_points, as_square, as_vector
+from relent.gaussian._checks import as_points, as_square, as_vector
+from relent.gaussian._given import hold, run
 
 
 @pytree
@@ -31,19 +33,26 @@ class Quadratic:
     constant: Array
 
     def __init__(self, matrix: Any, vector: Any = 0.0, constant: Any = 0.0) -> None:
-        matrix, vector, constant = as_floats(matrix=matrix, vector=vector, constant=constant)
-        if constant.ndim:
-            raise ValueError(f"constant must be one number, not shape {constant.shape}.")
-        if matrix.ndim and not vector.ndim:
-            vector = jnp.broadcast_to(vector, matrix.shape[:1])
-        vector = as_vector(vector, "vector")
-        vars(self).update(matrix=as_square(matrix, len(vector), "matrix"), vector=vector, constant=constant)
+        hold(self, _shaped, matrix=matrix, vector=vector, constant=constant)
 
     def __call__(self, x: Any) -> Array:
-        x = as_float(as_points(x, len(self.vector)), self.vector.dtype)
-        points = x.reshape(-1, len(self.vector))
-        slopes = factors.apply(self.matrix, points) + self.vector[None]
-        return jnp.sum(slopes * points, axis=1).reshape(x.shape[:-1]) + self.constant
+        return run(_evaluate, self, as_points(x, len(self.vector)))
+
+
+def _shaped(matrix: Any, vector: Any, constant: Any) -> tuple[Any, Any, Any]:
+    if constant.ndim:
+        raise ValueError(f"constant must be one number, not shape {constant.shape}.")
+    if matrix.ndim and not vector.ndim:
+        vector = vector.repeat(len(matrix))
+    vector = as_vector(vector, "vector")
+    return as_square(matrix, len(vector), "matrix"), vector, constant
+
+
+@jax.jit
+def _evaluate(reward: Quadratic, x: Array) -> Array:
+    points = as_float(x, reward.vector.dtype).reshape(-1, len(reward.vector))
+    slopes = factors.apply(reward.matrix, points) + reward.vector[None]
+    return jnp.sum(slopes * points, axis=1).reshape(x.shape[:-1]) + reward.constant
 
 
 def substitute(reward: Quadratic, shift: Array, factor: Array) -> Quadratic:
@@ -53,7 +62,7 @@ def substitute(reward: Quadratic, shift: Array, factor: Array) -> Quadratic:
         matrix, factor = factors.dense(matrix), factors.dense(factor)
     half_slope = factors.apply(matrix, shift)
     return Quadratic(
-        factors.product(factor.T, factors.product(matrix, factor)),
+        factors.congruent(matrix, factor),
         factors.apply(factor.T, reward.vector + 2 * half_slope),
         matmul(shift, reward.vector + half_slope) + reward.constant,
     )

@@ -1,22 +1,23 @@
 """The reweighting verbs for a Gaussian base measure and a quadratic reward.
 
-All compute in the policy's dtype, in `O(d³)`, or `O(d)` when covariance and matrix are both diagonal.
+All answer in the policy's dtype, in `O(d³)`, or `O(d)` when covariance and matrix are both diagonal.
 They are differentiable in every input, to any order, also where eigenvalues repeat.
 """
 
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 
-from relent._failure import OnFailure, check_on_failure, known_failure
+from relent._failure import OnFailure, check_on_failure, concrete, known_failure
 from relent._inputs import as_number
 from relent.errors import SolveError
-from relent.gaussian._closed_form import Goal, Outcome, compute
+from relent.gaussian._closed_form import Outcome, compiled
+from relent.gaussian._given import as_given, run
+from relent.gaussian._search import Goal, Question
 from relent.gaussian.distribution import Gaussian
 from relent.gaussian.quadratic import Quadratic
 from relent.gaussian.tilted import Tilted
-from relent.status import Status
+from relent.status import Status, is_ok
 
 
 def log_partition(policy: Gaussian, reward: Quadratic, multiplier: Any) -> Array:
@@ -29,15 +30,14 @@ def rate_function(policy: Gaussian, reward: Quadratic, target: Any) -> Array:
 
     It is `+inf` at and beyond the reward's maximum or minimum, and NaN if unsolved.
     """
-    tilted = _compute(policy, reward, target, "target", "nan").tilted
-    return jnp.where(tilted.status == Status.INFEASIBLE.value, jnp.inf, tilted.divergence)
+    return _compute(policy, reward, target, "target", "nan").rate
 
 
-def tilt(policy: Gaussian, reward: Quadratic, multiplier: Any, *, on_failure: OnFailure = "nan") -> Tilted:
+def tilt(policy: Gaussian, reward: Quadratic, multiplier: Any, *, on_failure: OnFailure = "raise") -> Tilted:
     """The Gaussian proportional to `policy · exp(λR)`.
 
-    It is `INVALID_INPUT` if that cannot be normalized. A failure gives NaN, or with `on_failure="base"`
-    the policy as it was, or with `"raise"` a `SolveError` whenever the status is concrete.
+    It is `INVALID_INPUT` if that cannot be normalized. A failure raises `SolveError` if the status is
+    concrete. Otherwise, or with `on_failure="nan"`, it gives NaN; with `"base"`, the policy as it was.
 
     >>> tilt(Gaussian(3, 1), Quadratic(-1), 1.5).policy.mean.tolist()
     [0.75]
@@ -45,7 +45,7 @@ def tilt(policy: Gaussian, reward: Quadratic, multiplier: Any, *, on_failure: On
     return _compute(policy, reward, multiplier, "multiplier", on_failure).tilted
 
 
-def solve(policy: Gaussian, reward: Quadratic, target: Any, *, on_failure: OnFailure = "nan") -> Tilted:
+def solve(policy: Gaussian, reward: Quadratic, target: Any, *, on_failure: OnFailure = "raise") -> Tilted:
     """Minimize `KL(π ‖ policy)` subject to `E_π[R] = target`, above or below the policy's own mean.
 
     It is `INFEASIBLE` at and beyond the reward's maximum or minimum. `on_failure` is as in `tilt`.
@@ -56,7 +56,7 @@ def solve(policy: Gaussian, reward: Quadratic, target: Any, *, on_failure: OnFai
     return _compute(policy, reward, target, "target", on_failure).tilted
 
 
-def maximize(policy: Gaussian, reward: Quadratic, radius: Any, *, on_failure: OnFailure = "nan") -> Tilted:
+def maximize(policy: Gaussian, reward: Quadratic, radius: Any, *, on_failure: OnFailure = "raise") -> Tilted:
     """Maximize `E_π[R]` subject to `KL(π ‖ policy) ≤ radius`.
 
     The reward need not be concave. A constant one gives `BOUNDARY` and the policy as it was; there and
@@ -68,6 +68,15 @@ def maximize(policy: Gaussian, reward: Quadratic, radius: Any, *, on_failure: On
     return _compute(policy, reward, radius, "radius", on_failure).tilted
 
 
+def maximize_roughly(policy: Gaussian, reward: Quadratic, radius: Array) -> Tilted:
+    """`maximize` with `on_failure="base"`, less its refinement and its check: a cheap step for a search.
+
+    Curvatures below the rounding of the largest are noise, and the status does not show that.
+    """
+    question = Question("radius", policy.mean.dtype, reward.matrix.dtype, checked=False)
+    return compiled(question, True)(policy, reward, radius).tilted
+
+
 def _compute(policy: Gaussian, reward: Quadratic, goal: Any, kind: Goal, on_failure: OnFailure) -> Outcome:
     check_on_failure(on_failure)
     for name, given, wanted in (("policy", policy, Gaussian), ("reward", reward, Quadratic)):
@@ -77,20 +86,24 @@ def _compute(policy: Gaussian, reward: Quadratic, goal: Any, kind: Goal, on_fail
         raise ValueError(
             f"reward takes points of shape {reward.vector.shape}, but policy has {policy.mean.shape}."
         )
-    outcome = compute(policy, reward, as_number(goal, kind), kind, "base" if on_failure == "base" else "nan")
+    question = Question(kind, policy.mean.dtype, as_given(reward).matrix.dtype)
+    outcome = run(compiled(question, on_failure == "base"), policy, reward, as_number(goal, kind))
     if on_failure == "raise" and known_failure(outcome.tilted.status):
-        raise SolveError(_explain(outcome, kind), outcome.tilted)
+        failed = concrete(outcome)
+        raise SolveError(_explain(failed, question), failed.tilted)
     return outcome
 
 
-def _explain(outcome: Outcome, kind: Goal) -> str:
-    status = Status(outcome.tilted.status.item())
+def _explain(outcome: Outcome, question: Question) -> str:
+    status, kind = Status(outcome.tilted.status.item()), question.kind
     if not outcome.valid:
         cause = "The policy and the reward must be finite, and the covariance positive definite."
     elif status == Status.INFEASIBLE:
         cause = "The target is at or beyond the reward's extreme value. Move it toward the mean reward."
     elif status == Status.NOT_CONVERGED:
-        cause = f"The {kind} needs a multiplier that this dtype cannot hold. Ask for less, or use float64."
+        part = "covariance" if is_ok(outcome.status) else "multiplier or a mean"
+        wider = ", or use float64 with x64 on" * (question.answer_dtype.itemsize < 8)
+        cause = f"The {kind} needs a {part} that {question.answer_dtype} cannot hold. Ask for less{wider}."
     else:
         cause = {
             "multiplier": "The tilt cannot be normalized: covariance⁻¹ − 2·multiplier·matrix must be "

@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.test_util import check_grads
+from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
 from relent import SolveError, Status, gaussian
@@ -63,21 +63,33 @@ def test_the_rewards_units_do_not_matter_in_float32(scale):
     ("verb", "goal"), [(gaussian.tilt, 0.3), (gaussian.solve, -2.0), (gaussian.maximize, 0.5)]
 )
 def test_second_derivatives_where_every_eigenvalue_repeats(verb, goal):
-    @jax.jit
-    def outputs(mean, covariance, matrix, vector, goal):
-        tilted = verb(Gaussian(mean, covariance), Quadratic(matrix, vector), goal)
-        return tilted.policy, tilted.multiplier, tilted.divergence, tilted.mean
-
     inputs = jnp.array([1.0, -0.5, 0.2]), 2 * jnp.eye(3), -jnp.eye(3), jnp.zeros(3), jnp.array(goal)
-    check_grads(outputs, inputs, order=2, modes=["rev"], eps=1e-5)
-    check_grads(outputs, inputs, order=1, modes=["fwd"], eps=1e-5)
+    (x, unravel), random = ravel_pytree(inputs), np.random.default_rng(0)
+    direction, blend = random.normal(size=len(x)), random.normal(size=15)
+
+    def output(x):
+        mean, covariance, matrix, vector, goal = unravel(x)
+        tilted = verb(Gaussian(mean, covariance), Quadratic(matrix, vector), goal)
+        return ravel_pytree((tilted.policy, tilted.multiplier, tilted.divergence, tilted.mean))[0] @ blend
+
+    def slope(x):
+        value, linear = jax.linearize(output, x)
+        (gradient,) = jax.linear_transpose(linear, x)(1.0)
+        return gradient @ direction, (jnp.stack([value, linear(direction)]), gradient)
+
+    # One program gives the derivatives and the values whose differences check them.
+    program = jax.jit(jax.grad(slope, has_aux=True))
+    second, ((_, forward), gradient) = program(x)
+    differences = [(program(x + h)[1][0] - program(x - h)[1][0]) / 2e-5 for h in 1e-5 * np.eye(len(x))]
+    assert_allclose(np.stack([gradient, second], 1), differences, 1e-5, 1e-6)
+    assert_allclose(forward, gradient @ direction, 1e-10)
 
 
 def test_a_flat_direction_does_not_make_the_reward_unbounded():
     policy, _ = problem(3, np.zeros(4))
     direction = np.array([0.3, -1.2, 0.7, 0.1])
     reward = Quadratic(-np.outer(direction, direction))
-    assert gaussian.solve(policy, reward, 0.1).status == Status.INFEASIBLE
+    assert gaussian.solve(policy, reward, 0.1, on_failure="nan").status == Status.INFEASIBLE
     assert_allclose(gaussian.solve(policy, reward, -1e-3).mean, -1e-3, 1e-9)
 
 
@@ -91,7 +103,7 @@ def test_a_constant_reward_or_a_zero_radius_leaves_the_policy():
         assert_allclose(tilted.policy.covariance, policy.covariance, 1e-12)
         assert all(np.isfinite(x).all() for x in jax.tree.leaves(gradient(policy, given, radius)))
     assert gaussian.solve(policy, constant, 2).ok
-    assert gaussian.solve(policy, constant, 2.1).status == Status.INFEASIBLE
+    assert gaussian.solve(policy, constant, 2.1, on_failure="nan").status == Status.INFEASIBLE
 
 
 @pytest.mark.parametrize(
@@ -106,11 +118,13 @@ def test_a_constant_reward_or_a_zero_radius_leaves_the_policy():
 )
 def test_failures(verb, variance, goal, status, message):
     policy, reward = Gaussian(1, variance), Quadratic(-1)
-    failed = verb(policy, reward, goal)
+    failed = verb(policy, reward, goal, on_failure="nan")
     assert failed.status == status and not failed.ok and np.isnan(failed.policy.mean).all()
     assert verb(policy, reward, goal, on_failure="base").policy.mean == 1
     with pytest.raises(SolveError, match=message):
         verb(policy, reward, goal, on_failure="raise")
+    with pytest.raises(SolveError, match=message):
+        verb(policy, reward, goal)
 
 
 def test_a_divergent_integral_has_an_infinite_log_partition():
