@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from relent._inputs import as_array, as_float
 from relent._linalg import divide, epsilon
@@ -14,11 +15,20 @@ T = TypeVar("T")
 
 # The side of the largest square matrix that a solver will form: 2 GiB in float64.
 DENSE_LIMIT = 16384
+_HOST = np.ndarray, np.generic
+
+
+def as_coordinates(data: Any, argument: str) -> Any:
+    """`as_array`, except that half precision stays so: it tells how far rounding may have moved a point."""
+    array = as_array(data, argument)
+    if isinstance(data, _HOST) and data.itemsize == 2 and data.dtype.name in ("float16", "bfloat16"):
+        return np.asarray(array).astype(data.dtype.name)
+    return array
 
 
 def as_vector(data: Any, argument: str) -> Any:
-    """`as_array` for one point. A number is a point with one coordinate."""
-    vector = as_array(data, argument)
+    """`as_coordinates` for one point. A number is a point with one coordinate."""
+    vector = as_coordinates(data, argument)
     if np.ndim(vector) == 0:
         return vector[None] if isinstance(vector, Array) else np.array([vector])
     if vector.ndim > 1 or vector.size == 0:
@@ -51,6 +61,13 @@ def clip(x: Array, lower: Any, upper: Any) -> Array:
     return jnp.where(x < lower, lower, jnp.where(x > upper, upper, x))
 
 
-def slack(size: Array) -> Array:
-    """How far rounding can move a sum whose terms have the total magnitude `size`."""
-    return 8 * epsilon(size) * jnp.where(jnp.isfinite(size), size, 0)
+def slack(size: Array, dtype: DTypeLike | None = None) -> Array:
+    """How far rounding, to its own dtype or to `dtype`, can move a sum whose terms total `size`."""
+    rounding = epsilon(size) if dtype is None else float(jnp.finfo(dtype).eps)
+    return 8 * rounding * jnp.where(jnp.isfinite(size), size, 0)
+
+
+def fits_float32(tree: Any) -> Array:
+    """Whether every float in `tree` is still finite in float32."""
+    floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
+    return jnp.all(jnp.stack([all_finite(x.astype(jnp.float32)) for x in floats]))

@@ -70,7 +70,8 @@ def search_fault(
     potential = isinstance(regularizer, Potential)
     if status == Status.INVALID_INPUT:
         concave = ", or the Potential is not strictly convex" * potential
-        return f"There is no minimizer: the objective falls without end on the domain, or overflows{concave}."
+        cause = "the objective falls without end on the domain, or the numbers leave the dtype's range"
+        return f"There is no minimizer: {cause}{concave}."
     causes = (
         "the domain may only touch the edge of the regularizer's own, or the problem may have no minimizer"
     )

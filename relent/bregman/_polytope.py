@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from relent._failure import isolate
-from relent._linalg import divide, finite_or_zero, huge
+from relent._linalg import divide, finite_or_zero, huge, stored
 from relent._loops import iterate
 from relent.bregman._image import Image, Limits, counting, generator_of, settled_score, slope_of, unless
 from relent.bregman.domains import Polytope
@@ -32,6 +32,7 @@ def onto_polytope(
     power: Power | None, polytope: Polytope, limits: Limits, score: Array, options: Options
 ) -> Image:
     """The point with the scores `score + λ·matrix`, clipped to `limits`, that meets the rows."""
+    score = stored(score)
     fixed = jax.lax.stop_gradient((polytope, limits, score, options))
     answer = solve_euclidean(*fixed) if power is None else _solve_power(jax.lax.stop_gradient(power), *fixed)
     return image_of(power, polytope, limits, score, *answer)

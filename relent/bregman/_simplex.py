@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from relent._failure import isolate
-from relent._linalg import divide, epsilon, finite_or_zero, log_or_minus_inf, sum_together
+from relent._linalg import divide, epsilon, finite_or_zero, log_or_minus_inf, stored, sum_together
 from relent._loops import iterate
 from relent._platform import SHORT_ROW, tuned_for_cpu
 from relent._root import Probe, default_tolerance, find_root
@@ -19,7 +19,7 @@ from relent.dual.implicit import differentiable
 from relent.dual.measure import Axis
 from relent.dual.moments import Rows
 from relent.dual.problem import Outcome, Point, Problem, Target
-from relent.dual.weighing import normalize
+from relent.dual.weighing import has_pole, normalize
 from relent.status import Status, is_ok
 
 
@@ -32,7 +32,7 @@ def onto_simplex(power: Power | None, simplex: Simplex, limits: Limits, score: A
     if power is not None:
         point, moved, status = _power_threshold(jax.lax.stop_gradient(power), *fixed, simplex.is_plain)
     elif simplex.is_plain:
-        point, moved, status = _michelot(*fixed[:2])
+        point, moved, status = _michelot(stored(fixed[0]), fixed[1])
     else:
         point, moved, status = _clipped_threshold(*fixed)
 
@@ -65,7 +65,10 @@ def _softmax(score: Array, total: Array) -> Image:
 
 
 def _michelot(y: Array, total: Array) -> tuple[Array, Array, Array]:
-    """Newton's method on `Σ max(y − τ, 0) = total`. It rises to the root in finitely many steps."""
+    """Newton's method on `Σ max(y − τ, 0) = total`. It rises to the root in finitely many steps.
+
+    The threshold is far finer than the rounding of `y`, which must therefore be `stored`.
+    """
     top = jnp.max(y)
 
     def terms(y: Array, top: Array, threshold: Array) -> tuple[Array, Array]:
@@ -129,11 +132,12 @@ def _clipped_threshold(y: Array, total: Array, limits: Limits) -> tuple[Array, A
 def _power_threshold(
     power: Power, score: Array, total: Array, limits: Limits, plain: bool
 ) -> tuple[Array, Array, Array]:
-    """The dual's normalizer, for weights of `1 / total`."""
+    """The dual's normalizer, for weights of `1 / total`, repeated while its shift hides digits."""
     measure, (lower, upper) = counting(score, power), limits
     positive = jnp.where(total > 0, total, 1)
     scaled = dataclasses.replace(measure, weights=measure.weights / positive)
     generator = generator_of(power, None if plain and not power.generator.is_kl else limits)
+    pole, typical = jnp.any(has_pole(generator, scaled)), jnp.abs(power.score(positive / len(score)))
 
     def search(state: tuple[Array, ...]) -> tuple[Array, ...]:
         found = normalize(generator, scaled, state[0])
@@ -142,10 +146,23 @@ def _power_threshold(
         margin = jnp.abs(ceiling) + jnp.abs(found.shift) + 1e3 * slack(jnp.abs(jnp.max(state[0])))
         far = (found.density >= upper) & (found.score > ceiling + 16 * margin)
         raw = jnp.where(far, found.shift + ceiling + margin, state[0])
-        return raw, found.density, found.score, found.converged, jnp.any(far)
+        # Under entropy the shift only scales the point, which `normalize` corrects.
+        coarse: Array | bool = False
+        if not power.generator.is_kl:
+            # A large shift cannot tell which coordinates are free, so search again from it.
+            shift, free = jnp.sum(found.shift), (found.density > lower) & (found.density < upper)
+            size = jnp.max(jnp.where(free, jnp.abs(found.score), typical))
+            coarse = (
+                (epsilon(size) * jnp.abs(shift) > default_tolerance(size) * size) & ~pole & (state[1] < 8)
+            )
+            raw = jnp.where(coarse & ~jnp.any(far), raw - shift, raw)
+        return raw, state[1] + 1, found.density, found.score, found.converged, jnp.any(far) | coarse
 
-    first: tuple[Array, ...] = score, score, score, jnp.array(False), jnp.array(True)
-    _, x, moved, converged, _ = search(first) if plain else iterate(lambda state: state[-1], search, first)
+    first: tuple[Array, ...] = score, jnp.int32(0), score, score, jnp.array(False), jnp.array(True)
+    # A plain simplex with a pole never needs a second search. A loop's state is stored by itself.
+    once = plain and power.generator.member in (0, 0.5)
+    last = search((stored(score), *first[1:])) if once else iterate(lambda state: state[-1], search, first)
+    _, _, x, moved, converged, _ = last
     x, moved = jnp.where(total > 0, x, 0), jnp.where(total > 0, moved, -jnp.inf)
     reachable = jnp.sum(jnp.where(measure.support, upper, 0)) >= total - slack(total)
     reachable &= ~jnp.any(~measure.support & (lower > 0))

@@ -1,18 +1,22 @@
 """The convex sets that points are kept in."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from relent._inputs import as_array, as_float, as_number
-from relent._linalg import epsilon, finite_or_zero, matmul
+from relent._linalg import divide, finite_or_zero, matmul
+from relent._precision import owned
 from relent._pytree import pytree
 from relent.bregman._arrays import DENSE_LIMIT, all_finite, as_vector, cast, norm, slack
+from relent.bregman._plain import call_precisely
 
 
 class Domain:
@@ -21,11 +25,11 @@ class Domain:
     def contains(self, x: Any, tolerance: ArrayLike | None = None) -> Array:
         """Whether `x` meets each constraint within `tolerance`, relative to the size of its terms.
 
-        The default is 1e-4 in float32, and 1e-6 in float64, which admits points rounded in float32.
+        The default is 1e-4 in float32, and 1e-6 in float64, which admits points rounded in float32. In half
+        precision it is the spacing of the floats.
         """
-        x = as_float(as_vector(x, "x"))
-        tolerance = (1e-4 if epsilon(x) > 1e-10 else 1e-6) if tolerance is None else tolerance
-        return all_finite(x) & self.prepare(x).holds(x, tolerance)
+        x = as_vector(x, "x")
+        return call_precisely(_membership(jax.dtypes.canonicalize_dtype(x.dtype)), self, x, tolerance)
 
     @property
     def dimension(self) -> int | None:
@@ -175,7 +179,7 @@ class Polytope(Domain):
             raise ValueError(
                 f"box has {box.dimension} coordinates, but matrix has {matrix.shape[1]} columns."
             )
-        vars(self).update(matrix=matrix, lower=lower, upper=upper, box=box)
+        vars(self).update(matrix=owned(matrix), lower=lower, upper=upper, box=box)
 
     @property
     def dimension(self) -> int:
@@ -206,6 +210,27 @@ class Polytope(Domain):
         )
 
 
+def tolerance_for(x: Array, dtype: DTypeLike) -> ArrayLike:
+    """The default tolerance of `contains`, for an `x` that was given in `dtype`."""
+    form = jnp.finfo(dtype if jnp.issubdtype(dtype, jnp.floating) else x.dtype)
+    if form.bits > 16:
+        return 1e-4 if form.bits == 32 else 1e-6
+    # Subnormal numbers, which in float16 start at 6e-5, are spaced evenly.
+    return float(form.eps) * jnp.maximum(1, divide(float(form.tiny), jnp.mean(jnp.abs(x))))
+
+
+@functools.cache
+def _membership(dtype: DTypeLike) -> Callable[[Domain, Any, ArrayLike | None], Array]:
+    """`contains`, for points that were given in `dtype`."""
+
+    def contains(domain: Domain, x: Any, tolerance: ArrayLike | None) -> Array:
+        x = as_float(x)
+        tolerance = tolerance_for(x, dtype) if tolerance is None else tolerance
+        return all_finite(x) & domain.prepare(x).holds(x, tolerance)
+
+    return contains
+
+
 def _limits(lower: Any, upper: Any) -> tuple[Any, Any]:
     """Two limits as numbers or flat arrays. None stands for no limit."""
     lower = as_array(-math.inf if lower is None else lower, "lower")
@@ -213,7 +238,7 @@ def _limits(lower: Any, upper: Any) -> tuple[Any, Any]:
     lower, upper = (x.ravel() if np.ndim(x) > 1 else x for x in (lower, upper))
     if len({np.size(lower), np.size(upper)} - {1}) > 1 or 0 in (np.size(lower), np.size(upper)):
         raise ValueError(f"lower has {np.size(lower)} entries, but upper has {np.size(upper)}.")
-    return lower, upper
+    return owned((lower, upper))
 
 
 def _crossed(lower: Array, upper: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from relent._failure import isolate
 from relent._linalg import finite_or_zero
@@ -17,7 +18,7 @@ from relent.bregman._dense import dense_image
 from relent.bregman._image import Image, Limits, score_limits, unless
 from relent.bregman._polytope import onto_polytope
 from relent.bregman._simplex import onto_simplex, rescaled
-from relent.bregman.domains import Ball, Domain, Polytope, Simplex
+from relent.bregman.domains import Ball, Domain, Polytope, Simplex, tolerance_for
 from relent.bregman.powers import Power
 from relent.bregman.regularizers import Euclidean, Mahalanobis, Potential, Regularizer
 from relent.dual.problem import Options
@@ -77,9 +78,9 @@ class Geometry:
         lower, upper = (jnp.zeros_like(like) + limit for limit in limits)
         return jnp.where(lower < 0, 0, lower) if isinstance(self.regularizer, Power) else lower, upper
 
-    def contains(self, x: Array) -> Array:
-        """Whether `x` is finite and lies in the domain."""
-        return all_finite(x) if self.domain is None else self.domain.contains(x)
+    def contains(self, x: Array, dtype: DTypeLike) -> Array:
+        """Whether `x` is finite and lies in the domain, up to a rounding to `dtype`."""
+        return all_finite(x) if self.domain is None else self.domain.contains(x, tolerance_for(x, dtype))
 
     def mirror(self, score: Array, guess: Array, options: Options | None = None) -> Image:
         """The minimizer of `R(x) − θ·x` over the domain, where `θ = score + origin` is not NaN.

@@ -10,15 +10,20 @@ from jax import Array
 
 from relent._failure import OnFailure, check_on_failure, concrete, isolate, known_failure, spoil
 from relent._inputs import as_float, as_number
+from relent._linalg import stored
+from relent._precision import finished, is_traced, owned
 from relent._pytree import pytree
-from relent.bregman._arrays import as_vector
+from relent.bregman._arrays import as_vector, fits_float32
 from relent.bregman._explain import pair_fault, point_fault, search_fault
 from relent.bregman._image import unless
+from relent.bregman._plain import call_precisely, call_wide, explained, may_be_rounding, needs_float64
 from relent.bregman.domains import Domain
 from relent.bregman.geometry import Geometry, check_pair, default_options, fit
 from relent.bregman.regularizers import Regularizer
 from relent.errors import SolveError
 from relent.status import Status, is_ok
+
+_stored = jax.jit(stored)
 
 
 @pytree
@@ -59,7 +64,7 @@ def divergence(regularizer: Regularizer, x: Any, y: Any) -> Array:
     x, y = as_vector(x, "x"), as_vector(y, "y")
     if x.shape != y.shape:
         raise ValueError(f"x and y must have one shape, not {x.shape} and {y.shape}.")
-    return _divergence(regularizer, x, y)
+    return call_precisely(_divergence, regularizer, x, y)
 
 
 def project(
@@ -96,26 +101,39 @@ def project(
     y = as_vector(y, "y")
     tolerance = None if tolerance is None else as_number(tolerance, "tolerance")
     max_steps = None if max_steps is None else as_number(max_steps, "max_steps")
-    result = _compiled(on_failure == "base")(regularizer, domain, y, tolerance, max_steps)
-    if on_failure == "raise" and known_failure(result.status):
-        regularizer, domain, y, failed = concrete((regularizer, domain, y, result))
-        fault = pair_fault(regularizer, domain, y) or point_fault(regularizer, y, "y")
-        raise SolveError(
-            fault or search_fault(regularizer, domain, int(failed.status), failed.certificate), failed
-        )
+    arguments, to_base = (regularizer, domain, y, tolerance, max_steps), on_failure == "base"
+    if wide := needs_float64(*arguments):
+        result = call_wide(_compiled(to_base, True), *arguments)
+    if not wide or may_be_rounding(result.status, domain):
+        result = _compiled(to_base, False)(*(_settled(*arguments) if is_traced(arguments) else arguments))
+    if on_failure != "raise":
+        return finished(result)
+    if known_failure(result.status):
+        failed = concrete(result)
+        raise SolveError(explained(wide, _fault, *concrete(arguments[:3]), failed), failed)
     return result
+
+
+def _settled(regularizer: Regularizer, domain: Domain | None, *others: Any) -> tuple[Any, ...]:
+    """Traced arguments that will read the same in every kernel. A plain call need not pay for that."""
+    return *_stored((regularizer, domain)), *owned(others)
+
+
+def _fault(regularizer: Regularizer, domain: Domain | None, y: Any, failed: Projection) -> str:
+    fault = pair_fault(regularizer, domain, y) or point_fault(regularizer, y, "y")
+    return fault or search_fault(regularizer, domain, int(failed.status), failed.certificate)
 
 
 @jax.jit
 def _divergence(regularizer: Regularizer, x: Array, y: Array) -> Array:
     dtype = max((as_float(x).dtype, as_float(y).dtype), key=lambda dtype: dtype.itemsize)
-    x, y = as_float(x, dtype), as_float(y, dtype)
+    x, y = stored((as_float(x, dtype), as_float(y, dtype)))
     regularizer = fit(regularizer, y)
     return jnp.where(regularizer.admits(y) & regularizer.is_valid(), regularizer.divergence(x, y), jnp.nan)
 
 
 @functools.cache
-def _compiled(to_base: bool) -> Callable[..., Projection]:
+def _compiled(to_base: bool, narrowed: bool) -> Callable[..., Projection]:
     @jax.jit
     def projection(
         regularizer: Regularizer, domain: Domain | None, y: Array, tolerance: Any, max_steps: Any
@@ -132,6 +150,8 @@ def _compiled(to_base: bool) -> Callable[..., Projection]:
         posed, point = isolate(is_ok(status), (geometry, y))
         image = posed.project(point, options)
         status = jnp.where(is_ok(status), image.status, status)
+        if narrowed:
+            status = unless(fits_float32(image.point) | ~is_ok(status), Status.INVALID_INPUT, status)
         ok, answer = is_ok(status), (image.point, image.multiplier)
         if to_base:
             multiplier = None if image.multiplier is None else jnp.where(ok, image.multiplier, 0)

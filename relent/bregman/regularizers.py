@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,10 @@ from jax.typing import ArrayLike
 
 from relent._inputs import as_array, as_float, as_number, cast_floats
 from relent._linalg import epsilon, matmul
+from relent._precision import owned
 from relent._pytree import pytree
 from relent.bregman._arrays import all_finite, as_vector, cast, norm
+from relent.bregman._plain import call_precisely
 
 
 class Regularizer(abc.ABC):
@@ -28,14 +30,11 @@ class Regularizer(abc.ABC):
 
     def value(self, x: Any) -> Array:
         """`R(x)`."""
-        x = as_float(as_vector(x, "x"))
-        return self.prepare(x).evaluate(x)
+        return call_precisely(_value, self, as_vector(x, "x"))
 
     def gradient(self, x: Any) -> Array:
         """`∇R(x)`."""
-        x = as_float(as_vector(x, "x"))
-        prepared = self.prepare(x)
-        return prepared.score(x) + prepared.origin
+        return call_precisely(_gradient, self, as_vector(x, "x"))
 
     @property
     def dimension(self) -> int | None:
@@ -112,7 +111,7 @@ class Mahalanobis(Regularizer):
         matrix = as_array(matrix, "matrix")
         if np.ndim(matrix) != 2 or matrix.shape[0] != matrix.shape[1]:
             raise ValueError(f"Mahalanobis needs a square matrix, not shape {np.shape(matrix)}.")
-        vars(self).update(matrix=matrix, factor=None)
+        vars(self).update(matrix=owned(matrix), factor=None)
 
     @property
     def dimension(self) -> int:
@@ -154,19 +153,20 @@ class Potential(Regularizer):
     Newton's method on the `(d, d)` Hessian. `interior` is any point inside that domain; it is needed only
     to find the minimum of `R` for a run with no start, and only if obvious points such as 0 lie outside.
 
-    Each new function object compiles anew. Bind parameters with `jax.tree_util.Partial` to avoid that.
+    With x64 off the function runs in float32, whatever the point's dtype. Each new function object compiles
+    anew. Bind parameters with `jax.tree_util.Partial` to avoid that.
     """
 
     function: Callable[[Array], Array]
     interior: Any
+    wraps_function: ClassVar[bool] = True
 
     def __init__(self, function: Callable[[Array], Array], interior: Any = None) -> None:
         if not callable(function):
             raise TypeError(f"Potential needs a function of one vector, not {function!r}.")
         function = function if isinstance(function, Partial) else Partial(function)
-        vars(self).update(
-            function=function, interior=None if interior is None else as_vector(interior, "interior")
-        )
+        interior = None if interior is None else as_vector(interior, "interior")
+        vars(self).update(function=owned(function), interior=owned(interior))
 
     @property
     def dimension(self) -> int | None:
@@ -213,6 +213,17 @@ class Potential(Regularizer):
 
     def dual_norm(self, x: Array, loss: Array) -> Array:
         return _whitened_norm(self.hessian(x), loss)
+
+
+def _value(regularizer: Regularizer, x: Any) -> Array:
+    x = as_float(x)
+    return regularizer.prepare(x).evaluate(x)
+
+
+def _gradient(regularizer: Regularizer, x: Any) -> Array:
+    x = as_float(x)
+    prepared = regularizer.prepare(x)
+    return prepared.score(x) + prepared.origin
 
 
 def _whitened_norm(matrix: Array, vector: Array) -> Array:

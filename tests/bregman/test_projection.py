@@ -184,3 +184,15 @@ def test_new_values_do_not_recompile_but_new_classes_do():
     np.testing.assert_allclose(
         project(bregman.LogBarrier(), bregman.Simplex(2), y), [(5 - 13**0.5) / 2, (13**0.5 - 1) / 2]
     )
+
+
+@pytest.mark.parametrize("domain", [bregman.Ball, lambda size: bregman.Simplex(2**0.5 * size)])
+def test_second_derivatives_through_a_scan(domain):
+    def step(size, _):
+        """By symmetry each coordinate is size/√2."""
+        return bregman.project(bregman.LogBarrier(), domain(size), jnp.ones(2)).point[0] ** 2, None
+
+    def twice(size):  # size⁴/8
+        return jax.lax.scan(jax.checkpoint(step), size, length=2)[0]
+
+    np.testing.assert_allclose(jax.jit(jax.grad(jax.grad(twice)))(0.7), 1.5 * 0.7**2, rtol=1e-9)
