@@ -1,34 +1,42 @@
 """One round of agile mirror descent or of FTRL, on flat vectors."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
+from jax.typing import DTypeLike
 
 from relent._failure import isolate
 from relent._inputs import as_float, cast_floats
 from relent._linalg import divide
 from relent._pytree import pytree, select, static
-from relent.bregman._arrays import all_finite
+from relent.bregman._arrays import all_finite, fits_float32
 from relent.bregman._image import Image, unless
 from relent.bregman.domains import Domain, Polytope, Simplex
 from relent.bregman.geometry import Geometry, default_options
 from relent.bregman.regularizers import Regularizer
 from relent.online._tuning import begin_tuning, tune
-from relent.online.schedules import Schedule
+from relent.online._vectors import flatten
+from relent.online.schedules import Schedule, is_classic
 from relent.online.state import LearnerState, Ledger
 from relent.status import Status, is_ok
 
 
 @pytree
 class Rule:
-    """A learner's settings. `step_size` is a number, a schedule, or None to tune it."""
+    """A learner's settings. `step_size` is a number, a schedule, or None to tune it.
+
+    A `narrowed` rule computes in float64 for a caller who gets the results in float32.
+    """
 
     step_size: Array | float | Schedule | None
     regularizer: Regularizer
     domain: Domain | None
     lazy: bool = static()
+    narrowed: bool = static(default=False)
 
     def geometry(self, like: Array) -> Geometry:
         """The regularizer and domain for points like `like`."""
@@ -46,6 +54,35 @@ class Rule:
         step = as_float(step, like.dtype)
         return jnp.where(step < 0, jnp.nan, step)
 
+    def tabulated(self, first: Array | int, rounds: int, like: Array) -> "Rule":
+        """This rule with its schedule as a table, for so many `rounds` after the count `first`."""
+        if not callable(self.step_size):
+            return self
+        return dataclasses.replace(
+            self, step_size=Partial(_look_up, _steps(self, first, rounds, like), first)
+        )
+
+    def widened(self, first: Array | int, rounds: int) -> "Rule":
+        """This rule for a call in float64. A user's schedule is read beforehand, in the user's precision."""
+        known = not callable(self.step_size) or is_classic(self.step_size)
+        rule = self if known else self.tabulated(first, rounds, jnp.zeros((), jnp.float32))
+        return dataclasses.replace(rule, narrowed=True)
+
+    def coarsest(self, point: Any, like: Array) -> DTypeLike:
+        """The dtype whose rounding the pytree `point` may show."""
+        halves = [x.dtype for x in jax.tree.leaves(point) if x.dtype in (jnp.bfloat16, jnp.float16)]
+        dtypes = [*halves, jnp.float32 if self.narrowed else like.dtype]
+        return max(dtypes, key=lambda dtype: float(jnp.finfo(dtype).eps))
+
+
+@jax.jit(static_argnums=2)
+def _steps(rule: Rule, first: Array, rounds: int, like: Array) -> Array:
+    return jax.vmap(rule.step_at, (0, None))(first + jnp.arange(rounds + 1, dtype=jnp.int32), like)
+
+
+def _look_up(steps: Array, first: Array, count: Array) -> Array:
+    return steps[count - jnp.asarray(first, count.dtype)]
+
 
 class Round(NamedTuple):
     """How a round went. The self-tuning step also reports its `1/η` and its gap."""
@@ -55,17 +92,23 @@ class Round(NamedTuple):
     gap: Array | None = None
 
 
-def begin(rule: Rule, geometry: Geometry, start: Array | None, like: Array) -> LearnerState:
-    """The state at `start`, or at the regularizer's minimum over the domain."""
+def begin(rule: Rule, geometry: Geometry, start: Any, like: Array) -> LearnerState:
+    """The state at the pytree `start`, or for None at the regularizer's minimum over the domain."""
     regularizer, status = geometry.regularizer, geometry.status
     if start is None:
         anchor = jnp.zeros_like(like) - regularizer.origin
         first = geometry.mirror(anchor, geometry.interior(like))
     else:
-        good = regularizer.admits(start) & all_finite(regularizer.score(start)) & geometry.contains(start)
+        start, given = flatten(start, like.dtype), rule.coarsest(start, like)
+        good = regularizer.admits(start) & all_finite(regularizer.score(start))
+        good &= geometry.contains(start, given)
         start = isolate(good, start)
         anchor = regularizer.score(start)
-        first = Image(start, anchor, unless(good, Status.INVALID_INPUT))
+        first = Image(start, anchor, jnp.int32(Status.SOLVED.value))
+        if jnp.finfo(given).bits == 16:
+            # Half precision leaves a point visibly outside the domain.
+            first = geometry.mirror(anchor, start)
+        first = first._replace(status=unless(good, Status.INVALID_INPUT, first.status))
     status, count = jnp.where(is_ok(status), first.status, status), jnp.int32(0)
     if rule.step_size is not None:
         status = jnp.where(
@@ -81,8 +124,13 @@ def begin(rule: Rule, geometry: Geometry, start: Array | None, like: Array) -> L
     return LearnerState(point, first.score, count, status, count, is_ok(status), ledger, tuning)
 
 
-def advance(rule: Rule, geometry: Geometry, state: LearnerState, loss: Array) -> tuple[LearnerState, Round]:
-    """The state after a round with this linear loss. If the round fails, the iterate stays."""
+def advance(
+    rule: Rule, geometry: Geometry, state: LearnerState, loss: Array, kept: bool = False
+) -> tuple[LearnerState, Round]:
+    """The state after a round with this linear loss. If the round fails, the iterate stays.
+
+    `kept` says that the caller holds the state until the next round.
+    """
     usable = all_finite(loss) & state.started
     loss = centred(geometry, jnp.where(usable, loss, 0))
     ledger, tuning, report = state.ledger, state.tuning, Round(state.status)
@@ -106,8 +154,23 @@ def advance(rule: Rule, geometry: Geometry, state: LearnerState, loss: Array) ->
     moved = state._replace(
         point=image.point, score=image.score, count=state.count + 1, ledger=ledger, tuning=tuning
     )
+    if rule.narrowed:
+        moved, fits = _in_float32(moved) if kept else (moved, fits_float32(moved.point))
+        status = unless(fits | ~is_ok(status), Status.INVALID_INPUT, status)
     stayed = state._replace(status=jnp.where(state.ok, status, state.status), failures=state.failures + 1)
     return select(is_ok(status), moved, stayed), report._replace(status=status)
+
+
+def _in_float32(state: LearnerState) -> tuple[LearnerState, Array]:
+    """A float64 `state` whose sum of losses will lose nothing in float32, and whether its numbers fit."""
+    fits = fits_float32((state.point, state.ledger, state.tuning))
+    if state.ledger is None:
+        return state, fits
+    total, carry = state.ledger.total, state.ledger.carry
+    form, size = jnp.finfo(jnp.float32), jnp.max(jnp.abs(total))
+    rounded = jax.lax.reduce_precision(total, form.nexp, form.nmant)
+    ledger = state.ledger._replace(total=rounded, carry=carry + (total - rounded))
+    return state._replace(ledger=ledger), fits & ((size == 0) | (size * float(form.eps) > float(form.tiny)))
 
 
 def centred(geometry: Geometry, losses: Array) -> Array:

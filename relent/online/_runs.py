@@ -1,17 +1,13 @@
 """Many rounds in one loop."""
 
-import dataclasses
-import functools
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.tree_util import Partial
 
-from relent._custom import partial_jvp
+from relent._custom import partial_jvp, with_derivative
 from relent._loops import when
 from relent.bregman.geometry import Geometry, is_softmax
 from relent.bregman.powers import Power
@@ -55,12 +51,9 @@ def run_linear(rule: Rule, geometry: Geometry, first: LearnerState, losses: Arra
     """`run` for `(T, d)` linear losses, by the fastest route."""
     if rule.step_size is None or not is_softmax(rule.regularizer, rule.domain):
         return run(rule, geometry, first, losses)
-    if callable(rule.step_size):
-        # As a table, the steps carry the derivatives of whatever the schedule closes over.
-        counts = jnp.arange(len(losses) + 1, dtype=jnp.int32)
-        steps = jax.vmap(rule.step_at, (0, None))(counts, losses)
-        rule = dataclasses.replace(rule, step_size=Partial(operator.getitem, steps))
-    return _by_sums(rule, geometry, first, losses)
+    # As a table, the steps carry the derivatives of whatever the schedule closes over.
+    inputs = rule.tabulated(0, len(losses), losses), geometry, first, losses
+    return with_derivative(_by_rounds, inputs, _by_sums(*jax.lax.stop_gradient(inputs)))
 
 
 def scores_of(rule: Rule, geometry: Geometry, iterates: Array, losses: Array) -> Array:
@@ -77,7 +70,6 @@ def _without_scores(rule: Rule, geometry: Geometry, first: LearnerState, losses:
     return last, iterates, history._replace(scores=None)
 
 
-@jax.custom_jvp
 def _by_sums(rule: Rule, geometry: Geometry, first: LearnerState, losses: Array) -> Run:
     """The closed form, unless some round is bad."""
     last, iterates, good = run_experts(rule, geometry, first, losses)
@@ -85,7 +77,6 @@ def _by_sums(rule: Rule, geometry: Geometry, first: LearnerState, losses: Array)
     return when(~good, lambda: _without_scores(rule, geometry, first, losses), (last, iterates, history))
 
 
-@functools.partial(_by_sums.defjvp, symbolic_zeros=True)
-def _by_sums_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Run, Run]:
-    # The value must come from the function itself: `vmap` assumes that both batch the same axes.
-    return _by_sums(*primals), partial_jvp(lambda data: _without_scores(*data), primals, tangents)[1]
+def _by_rounds(inputs: tuple[Any, ...], _: Run, tangents: tuple[Any, ...]) -> Run:
+    """The derivative of `_by_sums`, which is that of the loop."""
+    return partial_jvp(lambda data: _without_scores(*data), inputs, tangents)[1]

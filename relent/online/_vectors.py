@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from relent._inputs import as_array, as_float
+from relent._inputs import as_float
+from relent.bregman._arrays import as_coordinates
 
 
 def as_tree(data: Any, argument: str, like: Any = None) -> Any:
@@ -21,14 +22,19 @@ def as_tree(data: Any, argument: str, like: Any = None) -> Any:
         return numbers and all(np.isscalar(x) or (isinstance(x, list) and is_array(x)) for x in node)
 
     if like is not None and jax.tree_util.treedef_is_leaf(jax.tree.structure(like)):
-        return as_array(data, argument)
-    return jax.tree.map(lambda x: as_array(x, argument), data, is_leaf=is_array)
+        return as_coordinates(data, argument)
+    return jax.tree.map(lambda x: as_coordinates(x, argument), data, is_leaf=is_array)
+
+
+def is_empty(tree: Any) -> bool:
+    """Whether `tree` holds no numbers, as a group of `optax.partition` may."""
+    return not any(map(np.size, jax.tree.leaves(tree)))
 
 
 def flatten(tree: Any, dtype: DTypeLike | None = None) -> Array:
     """The leaves end to end, in `dtype` or else in the widest of theirs, and at least float32."""
     leaves = jax.tree.leaves(tree)
-    if not sum(map(np.size, leaves)):
+    if is_empty(leaves):
         raise ValueError("A learner needs at least one parameter.")
     if dtype is None:
         # A Python number among arrays does not widen them.

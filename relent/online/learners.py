@@ -11,13 +11,18 @@ from jax.typing import ArrayLike
 
 from relent._failure import concrete, known_failure
 from relent._inputs import as_array, as_float
+from relent._linalg import stored
+from relent._precision import owned
+from relent.bregman._plain import explained
 from relent.bregman.domains import Domain
 from relent.bregman.geometry import check_pair
 from relent.bregman.regularizers import Regularizer
 from relent.errors import SolveError
+from relent.online._calls import call_rule
 from relent.online._explain import round_fault, start_fault
+from relent.online._optax import Ahead, injectable, warn_of_ascent
 from relent.online._rounds import Rule, advance, begin
-from relent.online._vectors import as_tree, check_alike, flatten, unflatten
+from relent.online._vectors import as_tree, check_alike, flatten, is_empty, unflatten
 from relent.online.schedules import Schedule
 from relent.online.state import LearnerState
 from relent.status import is_ok
@@ -28,6 +33,7 @@ if TYPE_CHECKING:
 OnBadStep = Literal["raise", "skip"]
 
 
+@injectable(lazy=False)
 def mirror_descent(
     step_size: ArrayLike | Schedule | None,
     regularizer: Regularizer,
@@ -35,12 +41,16 @@ def mirror_descent(
     lazy: bool = False,
     *,
     on_failure: OnBadStep = "raise",
-) -> "optax.GradientTransformation":
+) -> "optax.GradientTransformationExtraArgs":
     """Agile mirror descent, `x_{t+1} = argmin η_t ℓ_t·x + D(x, x_t)` over the domain.
 
     `init(params)` starts it at `params`, a pytree that is treated as one vector and must lie in the domain
     and strictly inside the regularizer's own. The state holds the true iterate, and each update is
     `iterate − params`, so the learner goes last in an `optax.chain`.
+
+    **It takes gradients, and descends by itself.** Chain it after `optax.scale_by_adam()`, never after
+    `optax.adam(...)` or `optax.sgd(...)`: their output is already negated, so the learner would climb the
+    loss. `update` warns when it finds such an optimizer before it in a chain. It ignores extra keywords.
 
     Args:
         step_size: A number, or a schedule: a function of the count of steps so far.
@@ -69,16 +79,17 @@ def mirror_descent(
     if step_size is None and not lazy:
         raise ValueError("Agile mirror descent needs a step_size. online.ftrl(None, ...) tunes its own.")
     learner = Learner(Rule(_as_step(step_size), regularizer, domain, bool(lazy)), on_failure)
-    return optax.GradientTransformation(learner.init, learner.update)
+    return optax.GradientTransformationExtraArgs(learner.init, learner.update)
 
 
+@injectable(lazy=True)
 def ftrl(
     step_size: ArrayLike | Schedule | None,
     regularizer: Regularizer,
     domain: Domain | None = None,
     *,
     on_failure: OnBadStep = "raise",
-) -> "optax.GradientTransformation":
+) -> "optax.GradientTransformationExtraArgs":
     """Follow the regularized leader: `x_t` is the projection of the dual point `θ_1 − η_t Σ_{s<t} ℓ_s`.
 
     `θ_1` is `∇R` at the start, or 0 in a run without one. With `step_size=None` the step tunes itself
@@ -108,29 +119,45 @@ class Learner:
 
     def init(self, params: Any) -> LearnerState:
         params = as_tree(params, "params")
-        state = _init(self.rule, params)
-        if known_failure(state.status):
-            rule, params, failed = concrete((self.rule, params, state))
-            start = flatten(params)
-            raise SolveError(start_fault(rule, start, start, int(failed.status)), failed)
+        if is_empty(params):
+            return _idle(params)
+        rule, (state, status) = call_rule(_init, self.rule, (params,), 0, 0)
+        if known_failure(status):
+            failed = concrete(state)
+            raise SolveError(explained(rule.narrowed, _init_fault, *concrete((rule, params)), failed), failed)
         return state
 
-    def update(self, updates: Any, state: LearnerState, params: Any = None) -> tuple[Any, LearnerState]:
+    def update(
+        self, updates: Any, state: LearnerState, params: Any = None, **extra_args: Any
+    ) -> tuple[Any, LearnerState]:
+        if not state.score.size:
+            return updates, state
+        warn_of_ascent()
         updates = as_tree(updates, "updates", state.point)
         params = None if params is None else as_tree(params, "params", state.point)
-        moves, after, status = _update(self.rule, updates, state, params)
+        rule, (moves, after, status) = call_rule(_update, self.rule, (updates, state, params), state.count, 1)
         if self.on_failure == "raise" and known_failure(status):
-            rule, updates, failed, status = concrete((self.rule, updates, after, status))
-            if not failed.started:
-                raise SolveError("The learner never started. Call init outside jit to see why.", failed)
-            loss = flatten(updates, failed.score.dtype)
-            raise SolveError(round_fault(rule, loss, int(failed.count), int(status)), failed)
+            facts, failed = concrete((rule, updates, status)), concrete(after)
+            raise SolveError(explained(rule.narrowed, _update_fault, *facts, failed), failed)
         return moves, after
 
 
+def _init_fault(rule: Rule, params: Any, failed: LearnerState) -> str:
+    start = flatten(params, np.float64 if rule.narrowed else failed.score.dtype)
+    return start_fault(rule, start, start, int(failed.status))
+
+
+def _update_fault(rule: Rule, updates: Any, status: Array, failed: LearnerState) -> str:
+    if not failed.started:
+        return "The learner never started. Call init outside jit to see why."
+    loss = flatten(updates, np.float64 if rule.narrowed else failed.score.dtype)
+    return round_fault(rule, loss, int(failed.count), int(status))
+
+
 def _as_step(step_size: Any) -> Any:
+    step_size = step_size.schedule if isinstance(step_size, Ahead) else step_size
     if step_size is None or isinstance(step_size, Partial):
-        return step_size
+        return owned(step_size)
     if callable(step_size):
         return Partial(step_size)
     if np.ndim(step := as_array(step_size, "step_size")):
@@ -138,14 +165,23 @@ def _as_step(step_size: Any) -> Any:
             f"step_size must be one number or a schedule, not shape {np.shape(step)}. For one step per round "
             "pass `lambda count: steps[count]`, and for many step sizes use jax.vmap."
         )
-    return step
+    return owned(step)
+
+
+def _idle(params: Any) -> LearnerState:
+    """The state of a learner with no parameters. Its leaves are distinct, so that it can be donated."""
+    count, status, failures = (jnp.zeros((), jnp.int32) for _ in range(3))
+    return LearnerState(
+        params, jnp.zeros(0, jnp.float32), count, status, failures, jnp.ones((), bool), None, None
+    )
 
 
 @jax.jit
-def _init(rule: Rule, params: Any) -> LearnerState:
-    start = flatten(params)
-    state = begin(rule, rule.geometry(start), start, start)
-    return state._replace(point=unflatten(state.point, params))
+def _init(rule: Rule, params: Any) -> tuple[LearnerState, Array]:
+    rule, params = stored((rule, params))
+    like = flatten(params)
+    state = begin(rule, rule.geometry(like), params, like)
+    return state._replace(point=unflatten(state.point, params)), state.status
 
 
 @jax.jit
@@ -153,10 +189,11 @@ def _update(rule: Rule, updates: Any, state: LearnerState, params: Any) -> tuple
     check_alike(updates, state.point, "updates")
     if params is not None:
         check_alike(params, state.point, "params")
+    rule, updates = stored((rule, updates))
     geometry, loss = rule.geometry(state.score), flatten(updates, state.score.dtype)
     # The domain may have changed since the start, as it can under `optax.inject_hyperparams`.
     loss = jnp.where(is_ok(geometry.status), loss, jnp.nan)
-    after, report = advance(rule, geometry, state._replace(point=flatten(state.point)), loss)
+    after, report = advance(rule, geometry, state._replace(point=flatten(state.point)), loss, kept=True)
     after = after._replace(point=unflatten(after.point, state.point))
 
     def move(point: Array, old: Array, like: Array) -> Array:

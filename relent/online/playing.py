@@ -12,8 +12,12 @@ from jax.tree_util import Partial
 
 from relent._failure import concrete, isolate, known_failure
 from relent._inputs import as_array, as_float, cast_floats
-from relent.bregman._arrays import all_finite
+from relent._linalg import stored
+from relent._precision import owned
+from relent.bregman._arrays import all_finite, as_coordinates
+from relent.bregman._plain import call, explained
 from relent.errors import SolveError
+from relent.online._calls import call_rule
 from relent.online._explain import round_fault, start_fault
 from relent.online._rounds import Rule, begin
 from relent.online._runs import History, run, run_linear
@@ -65,17 +69,25 @@ def play(
         data, start = _data_inputs(losses, start, rule)
         loss_fn = loss_fn if isinstance(loss_fn, Partial) else Partial(loss_fn)
 
-    iterates, state, history = _run(rule, data, loss_fn, start)
     if loss_fn is None:
+        rule, (iterates, state, history, _) = call_rule(_run, rule, (data, None, start), 0, len(data))
         history = history._replace(losses=data)
+    else:
+        iterates, state, history, _ = call(_run, rule, data, loss_fn, start)
     trace = Trace(iterates, state, history, rule, skips=on_failure == "skip")
     if on_failure != "nan" and known_failure(state.status):
-        _raise(concrete(trace), concrete(start), on_failure)
+        failed = concrete(trace)
+        if on_failure == "raise" or not failed.state.started:
+            raise SolveError(explained(rule.narrowed, _fault, failed, concrete(start)), failed)
     return trace
 
 
 def _linear_inputs(losses: Any, start: Any) -> tuple[Any, Any]:
-    losses, start = as_array(losses, "losses"), None if start is None else as_array(start, "start")
+    # The trace keeps the losses.
+    losses, start = (
+        owned(as_array(losses, "losses")),
+        None if start is None else as_coordinates(start, "start"),
+    )
     if np.ndim(losses) != 2 or losses.size == 0:
         raise ValueError(
             f"losses must have shape (rounds, coordinates), not {np.shape(losses)}. Batch with jax.vmap, and "
@@ -91,9 +103,9 @@ def _linear_inputs(losses: Any, start: Any) -> tuple[Any, Any]:
 def _data_inputs(data: Any, start: Any, rule: Rule) -> tuple[Any, Any]:
     def convert(x: Any) -> Any:
         # Integers may be labels or indices, so they are left as they are.
-        if isinstance(x, Array | np.ndarray):
-            return x
-        return np.asarray(x) if np.asarray(x).dtype.kind in "iub" else as_array(x, "the data")
+        if isinstance(x, Array) or np.asarray(x).dtype.kind not in "iubc":
+            return as_coordinates(x, "the data")
+        return _as_native(np.asarray(x))
 
     data = jax.tree.map(convert, data, is_leaf=lambda x: isinstance(x, list) and not _holds_arrays(x))
     lengths = {np.shape(x)[:1] for x in jax.tree.leaves(data)}
@@ -104,6 +116,16 @@ def _data_inputs(data: Any, start: Any, rule: Rule) -> tuple[Any, Any]:
     if start is None and _dimension(rule) is None:
         raise ValueError("With loss_fn, pass start= too: nothing else shows the shape of the iterates.")
     return data, None if start is None else as_tree(start, "start")
+
+
+def _as_native(x: np.ndarray) -> np.ndarray:
+    """`x` in the dtype and byte order that JAX reads. Integers that would wrap are refused."""
+    narrow = x.astype(jax.dtypes.canonicalize_dtype(x.dtype.newbyteorder("=")))
+    if x.dtype.kind != "c" and not np.array_equal(narrow, x):
+        raise ValueError(
+            f"The data holds integers that do not fit {narrow.dtype}. Rescale them, or turn x64 on."
+        )
+    return narrow
 
 
 def _holds_arrays(items: list[Any]) -> bool:
@@ -117,7 +139,8 @@ def _dimension(rule: Rule) -> int | None:
 
 
 @jax.jit
-def _run(rule: Rule, data: Any, loss_fn: Any, start: Any) -> tuple[Any, LearnerState, History]:
+def _run(rule: Rule, data: Any, loss_fn: Any, start: Any) -> tuple[Any, LearnerState, History, Array]:
+    rule, data, start = stored((rule, data, start))
     if loss_fn is None:
         data = as_float(data)
         shaped = like = data[0]
@@ -128,14 +151,19 @@ def _run(rule: Rule, data: Any, loss_fn: Any, start: Any) -> tuple[Any, LearnerS
         like = flatten(shaped)
         data, loss_fn = cast_floats((data, loss_fn), like)
     geometry = rule.geometry(like)
-    first = begin(rule, geometry, None if start is None else flatten(start, like.dtype), like)
+    first = begin(rule, geometry, start, like)
     if loss_fn is None:
         last, iterates, history = run_linear(rule, geometry, first, data)
     else:
         last, iterates, history = run(
             rule, geometry, first, data, functools.partial(_linearize, loss_fn, shaped)
         )
-    return unflatten(iterates, shaped), last._replace(point=unflatten(last.point, shaped)), history
+    return (
+        unflatten(iterates, shaped),
+        last._replace(point=unflatten(last.point, shaped)),
+        history,
+        last.status,
+    )
 
 
 def _linearize(loss_fn: Any, shaped: Any, x: Array, row: Any) -> tuple[Array, Array]:
@@ -153,11 +181,10 @@ def _linearize(loss_fn: Any, shaped: Any, x: Array, row: Any) -> tuple[Array, Ar
     return value, jnp.where(jnp.isfinite(value), gradient, jnp.nan)
 
 
-def _raise(trace: Trace, start: Any, on_failure: str) -> None:
-    state, history = trace.state, trace.history
+def _fault(trace: Trace, start: Any) -> str:
+    state, losses = trace.state, as_float(trace.history.losses)
     if not state.started:
-        start = None if start is None else flatten(start, state.score.dtype)
-        raise SolveError(start_fault(trace.rule, start, state.score, int(state.status)), trace)
-    if on_failure == "raise":
-        index = int(np.argmin(is_ok(history.statuses)))
-        raise SolveError(round_fault(trace.rule, trace.losses[index], index, int(state.status)), trace)
+        start = None if start is None else flatten(start, losses.dtype)
+        return start_fault(trace.rule, start, losses[0], int(state.status))
+    index = int(np.argmin(is_ok(trace.history.statuses)))
+    return round_fault(trace.rule, losses[index], index, int(state.status))

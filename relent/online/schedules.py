@@ -25,6 +25,11 @@ def inverse_time(first: ArrayLike) -> Schedule:
     return Partial(_inverse_time, as_number(first, "first"))
 
 
+def is_classic(schedule: Schedule) -> bool:
+    """Whether `schedule` is one of these two, which close over nothing."""
+    return getattr(schedule, "func", None) in (_inverse_sqrt, _inverse_time)
+
+
 def _inverse_sqrt(first: Array, count: Array) -> Array:
     return first / jnp.sqrt(_round(first, count))
 

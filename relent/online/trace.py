@@ -1,6 +1,8 @@
 """The record of a run, with its regret and the bound on it."""
 
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -8,11 +10,12 @@ from jax import Array
 
 from relent._failure import isolate, known_failure, spoil
 from relent._inputs import as_float
-from relent._linalg import divide
+from relent._linalg import divide, stored
 from relent._pytree import pytree, static
 from relent.bregman._arrays import slack
 from relent.bregman._image import unless
 from relent.bregman._linear import minimize_linear
+from relent.bregman._plain import call, call_wide, needs_float64
 from relent.bregman.domains import Simplex
 from relent.bregman.geometry import Geometry
 from relent.errors import SolveError
@@ -21,6 +24,8 @@ from relent.online._runs import History, scores_of
 from relent.online._vectors import as_tree, check_alike, flatten, unflatten
 from relent.online.state import LearnerState
 from relent.status import Status, is_ok
+
+T = TypeVar("T")
 
 
 @pytree
@@ -76,7 +81,7 @@ class Trace:
     @property
     def step_sizes(self) -> Array:
         """`(T,)`: the step `η_t` of each round. If self-tuned, it is `inf` until a loss sets its scale."""
-        return _step_sizes(self._single())
+        return self._call(_step_sizes)
 
     @property
     def best_in_hindsight(self) -> Any:
@@ -85,7 +90,7 @@ class Trace:
         Under `NegativeEntropy`, `LogBarrier` and `Tsallis` it is non-negative. If there is none, this
         raises `relent.SolveError` on concrete values, and is NaN otherwise.
         """
-        best, status = _best(self._single())
+        best, status = self._call(_best)
         if known_failure(status):
             unbounded = "No point is best in hindsight: the total loss has no least value on the domain."
             stalled = "The search for the best point in hindsight did not converge. Use float64."
@@ -94,7 +99,7 @@ class Trace:
 
     def regret(self, x: Any, *, cumulative: bool = False) -> Array:
         """`Σ ℓ_t·(x_t − x)`, or with `cumulative` its `(T,)` values after each round."""
-        return _regret(self._single(), self._comparator(x), cumulative)
+        return self._call(_summed(_regrets, bool(cumulative)), self._comparator(x))
 
     def bound(self, x: Any, *, cumulative: bool = False) -> Array:
         """An upper bound on `regret(x)`, computed from the run. It is `inf` if `x` is outside the domain.
@@ -105,12 +110,13 @@ class Trace:
         `(1/η_{t−1} − 1/η_t)·ψ(x_t)` is added. The self-tuning step has the sum of its gaps, which is never
         larger, in place of `S`.
         """
-        return _bound(self._single(), self._comparator(x), cumulative)
+        return self._call(_summed(_bounds, bool(cumulative)), self._comparator(x))
 
-    def _single(self) -> "Trace":
+    def _call(self, function: Callable[..., T], *arguments: Any) -> T:
         if self.status.ndim:
             raise ValueError("This trace holds a batch of runs. Use jax.vmap(lambda trace: ...)(trace).")
-        return self
+        wide = self.rule.narrowed and needs_float64(self, arguments)
+        return (call_wide if wide else call)(function, self, *arguments)
 
     def _comparator(self, x: Any) -> Any:
         x = as_tree(x, "x", self.state.point)
@@ -131,13 +137,24 @@ class _Run(NamedTuple):
 
 def _flat(trace: Trace) -> _Run:
     usable = trace.state.started if trace.skips else trace.ok
-    iterates, losses = jax.vmap(flatten)(trace.iterates), jnp.where(trace.accepted[:, None], trace.losses, 0)
+    iterates, losses = (
+        jax.vmap(flatten)(trace.iterates),
+        jnp.where(trace.accepted[:, None], stored(trace.losses), 0),
+    )
     return _Run(*isolate(usable, (trace.rule.geometry(trace.state.score), iterates, losses)), usable)
 
 
-def _finish(trace: Trace, run: _Run, terms: Array, x: Any, cumulative: bool) -> Array:
-    total = jnp.cumsum(terms) if cumulative else jnp.sum(terms)
-    return spoil(run.usable, total, (trace.rule, trace.history.losses, trace.iterates, x))
+@functools.cache
+def _summed(terms_of: Callable[[Trace, _Run, Any], Array], cumulative: bool) -> Callable[[Trace, Any], Array]:
+    """The function of a trace and a point that adds up one term for each round."""
+
+    @jax.jit
+    def summed(trace: Trace, x: Any) -> Array:
+        run = _flat(trace)
+        total = (jnp.cumsum if cumulative else jnp.sum)(terms_of(trace, run, x))
+        return spoil(run.usable, total, (trace.rule, trace.history.losses, trace.iterates, x))
+
+    return summed
 
 
 @jax.jit
@@ -161,23 +178,21 @@ def _best(trace: Trace) -> tuple[Any, Array]:
     return unflatten(best, trace.state.point), unless(run.usable, Status.SOLVED, status)
 
 
-@jax.jit(static_argnums=2)
-def _regret(trace: Trace, x: Any, cumulative: bool) -> Array:
-    run = _flat(trace)
+def _regrets(trace: Trace, run: _Run, x: Any) -> Array:
     point, domain = isolate(run.usable, flatten(x, run.losses.dtype)), run.geometry.domain
     losses = centred(run.geometry, run.losses)
     terms = jnp.sum(losses * (run.iterates - point[None]), 1)
     if isinstance(domain, Simplex):
         # A common offset of the losses counts only as far as x misses the total by more than rounding.
         miss = domain.total - jnp.sum(point)
-        miss -= jax.lax.stop_gradient(jnp.where(jnp.abs(miss) <= slack(jnp.sum(jnp.abs(point))), miss, 0))
+        rounding = slack(jnp.sum(jnp.abs(point)), trace.rule.coarsest(x, point))
+        miss -= jax.lax.stop_gradient(jnp.where(jnp.abs(miss) <= rounding, miss, 0))
         terms += miss * jnp.min(run.losses, 1)
-    return _finish(trace, run, terms, x, cumulative)
+    return terms
 
 
-@jax.jit(static_argnums=2)
-def _bound(trace: Trace, x: Any, cumulative: bool) -> Array:
-    run, history, ledger = _flat(trace), trace.history, trace.state.ledger
+def _bounds(trace: Trace, run: _Run, x: Any) -> Array:
+    history, ledger = trace.history, trace.state.ledger
     geometry, iterates, regularizer = run.geometry, run.iterates, run.geometry.regularizer
     point, steps = isolate(run.usable, (flatten(x, iterates.dtype), _step_sizes(trace)))
     scores = isolate(run.usable, history.scores)
@@ -209,6 +224,4 @@ def _bound(trace: Trace, x: Any, cumulative: bool) -> Array:
         terms += times(rises, from_first(point)) + times(
             jnp.maximum(-rises, 0), jax.vmap(from_first)(iterates)
         )
-    return _finish(
-        trace, run, jnp.where((steps > 0) & geometry.contains(point), terms, jnp.inf), x, cumulative
-    )
+    return jnp.where((steps > 0) & geometry.contains(point, trace.rule.coarsest(x, point)), terms, jnp.inf)

@@ -143,3 +143,26 @@ def test_scores_past_the_pole_on_a_polytope():
         for domain in (bregman.Polytope([1, 1, 1], 1, 1), bregman.Simplex())
     )
     np.testing.assert_allclose(as_rows, as_simplex, rtol=1e-9)
+
+
+def test_hessian_of_play():
+    losses = np.random.default_rng(0).uniform(size=(5, 4))
+    slope = -(losses[:4] - losses[:4].mean(1, keepdims=True)).sum(0)[
+        0
+    ]  # x = 1/4 + step·slope, in the interior
+
+    def square(step):
+        learner = online.mirror_descent(step, bregman.Euclidean(), bregman.Simplex())
+        return online.play(learner, losses).iterates[-1, 0] ** 2
+
+    assert float(jax.hessian(square)(0.05)) == pytest.approx(2 * slope**2, rel=1e-6)
+
+
+def test_hessian_of_the_closed_form_in_a_map():
+    def weight(step):
+        learner = online.ftrl(step, bregman.NegativeEntropy(), bregman.Simplex())
+        return online.play(learner, np.array([[0.0, 1.0], [0.0, 0.0]])).iterates[1, 0]
+
+    p = 1 / (1 + np.exp(-0.7))
+    second = jax.jit(jax.grad(jax.grad(lambda step: jax.lax.map(weight, step[None])[0])))(0.7)
+    assert float(second) == pytest.approx(p * (1 - p) * (1 - 2 * p), rel=1e-9)
