@@ -22,6 +22,9 @@ def pytest_configure(config):
         jax.config.update("jax_numpy_dtype_promotion", "strict")
         # Optimizing machine code would take much of the suite's time.
         jax.config.update("jax_disable_most_optimizations", True)
+        if jax.__version__.startswith("0.10."):
+            # This version's older emitters compile three times as fast. Later ones refuse the flag.
+            os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
 
 
 @pytest.fixture(autouse=True, scope="module")

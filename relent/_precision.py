@@ -42,8 +42,13 @@ def finished(result: T) -> T:
 
 
 def owned(tree: T) -> T:
-    """`tree` with copies of its NumPy arrays, for a call or an object that may read them later."""
-    return jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, tree)
+    """`tree` with copies of its NumPy arrays in native byte order: JAX reads them late, and as native."""
+    # Most trees hold none, and rebuilding one is a tenth of a small call's time.
+    if not any(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(tree)):
+        return tree
+    return jax.tree.map(
+        lambda x: x.astype(x.dtype.newbyteorder("=")) if isinstance(x, np.ndarray) else x, tree
+    )
 
 
 @functools.lru_cache(maxsize=128)

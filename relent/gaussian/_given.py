@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from relent._inputs import as_array, as_float
+from relent._labels import Labels, axes_of
 from relent._precision import in_float64, is_traced, owned
 from relent.gaussian._checks import as_floats
 
@@ -17,16 +18,34 @@ T = TypeVar("T")
 def hold(node: Any, shaped: Callable[..., tuple[Any, ...]], **fields: Any) -> None:
     """Set the `fields` of `node` to arrays of one dtype, as `shaped` checks and shapes them.
 
-    What that rounds is kept beside them. It is no leaf, so JAX's transformations drop it.
+    Their labels, and what that rounds, are kept beside them. JAX's transformations drop both.
     """
     with np.errstate(over="ignore"):
         arrays = as_floats(**fields)
     vars(node).update(zip(fields, shaped(*arrays), strict=True))
+    labelled = [(name, x) for name, data in fields.items() for x in axes_of(data, name) if x is not None]
+    vars(node)["_labelled"] = labelled[:1]
+    check_labels(*labelled)
     if arrays[0].dtype.itemsize < 8 and not is_traced(fields):
         given = [as_array(data, name) for name, data in fields.items()]
         if any(map(_is_float64, given)):
             given = [x if isinstance(x, jax.Array) else np.array(x) for x in given]
             vars(node)["_given"] = jax.tree.unflatten(jax.tree.structure(node), shaped(*given))
+
+
+def labels_of(node: Any) -> list[tuple[str, Labels]]:
+    """The first argument of `node` that labelled its coordinates, with those labels, if there was one."""
+    return getattr(node, "_labelled", [])
+
+
+def check_labels(*labelled: tuple[str, Labels]) -> None:
+    """Refuse arguments whose coordinates are labelled differently, since they are read by position."""
+    for name, labels in labelled[1:]:
+        if labels != labelled[0][1]:
+            raise ValueError(
+                f"{name} has {labels}, and {labelled[0][0]} has {labelled[0][1]}. Give the rows and "
+                "columns of both the same labels in the same order, or use .to_numpy() for positions."
+            )
 
 
 def as_given(node: T) -> T:

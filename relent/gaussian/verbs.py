@@ -12,7 +12,7 @@ from relent._failure import OnFailure, check_on_failure, concrete, known_failure
 from relent._inputs import as_number
 from relent.errors import SolveError
 from relent.gaussian._closed_form import Outcome, compiled
-from relent.gaussian._given import as_given, run
+from relent.gaussian._given import as_given, check_labels, labels_of, run
 from relent.gaussian._search import Goal, Question
 from relent.gaussian.distribution import Gaussian
 from relent.gaussian.quadratic import Quadratic
@@ -86,6 +86,7 @@ def _compute(policy: Gaussian, reward: Quadratic, goal: Any, kind: Goal, on_fail
         raise ValueError(
             f"reward takes points of shape {reward.vector.shape}, but policy has {policy.mean.shape}."
         )
+    check_labels(*labels_of(policy), *labels_of(reward))
     question = Question(kind, policy.mean.dtype, as_given(reward).matrix.dtype)
     outcome = run(compiled(question, on_failure == "base"), policy, reward, as_number(goal, kind))
     if on_failure == "raise" and known_failure(outcome.tilted.status):

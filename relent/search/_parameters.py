@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 
 from relent._inputs import as_array, as_float
+from relent._precision import owned
 from relent.gaussian._checks import as_floats
-from relent.search._buffers import snapshot
 
 
 def read_start(mean: Any, std: Any) -> tuple[Any, Array]:
@@ -27,7 +27,7 @@ def read_start(mean: Any, std: Any) -> tuple[Any, Array]:
     mean = jax.tree.unflatten(structure, leaves)
 
     def spread(deviation: Any, part: Any) -> Any:
-        deviation = as_float(snapshot(as_array(deviation, "std")), leaves[0].dtype)
+        deviation = as_float(owned(as_array(deviation, "std")), leaves[0].dtype)
         return jax.tree.map(lambda leaf: jnp.broadcast_to(deviation, leaf.shape), part)
 
     try:

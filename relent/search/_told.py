@@ -11,8 +11,8 @@ from jax.typing import DTypeLike
 from relent._inputs import as_array, as_float
 from relent._labels import Layout, axes_of
 from relent._linalg import finite_or_zero, stored
+from relent._precision import owned
 from relent._tables import is_plain
-from relent.search._buffers import snapshot
 from relent.search._shaping import gaps_to_best, typical_gap
 from relent.search.state import State
 
@@ -71,11 +71,11 @@ def read(
             f"rewards must have one number for each sample, shape {(population,)}, not {np.shape(numbers)}."
         )
     if isinstance(numbers, Array):
-        return snapshot(parts), numbers
+        return owned(parts), numbers
     if axes := axes_of(rewards, "rewards"):
         numbers = (layout or layout_of(samples)).align(numbers, axes, "rewards")
     with np.errstate(all="ignore"):
-        return snapshot(parts), _narrow(numbers if whole else numbers.astype(float), state.factor.dtype)
+        return owned(parts), _narrow(numbers if whole else numbers.astype(float), state.factor.dtype)
 
 
 def clean(state: State, parts: list[Any], rewards: Array, usable: Array | bool = True) -> Told:

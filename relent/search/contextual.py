@@ -13,10 +13,10 @@ from jax.scipy.linalg import cho_solve
 from relent._inputs import as_array, as_float
 from relent._labels import axes_of
 from relent._linalg import divide, epsilon, finite_or_zero, gram, matmul, stored
+from relent._precision import owned
 from relent._pytree import pytree
 from relent.gaussian import factors
 from relent.search import _adaptation, _parameters, _repair, _shaping, _strategy, _told, _weights
-from relent.search._buffers import snapshot, unshared
 from relent.search._sampling import mirrored_noise
 from relent.search.state import Info, State
 
@@ -36,7 +36,7 @@ class ContextualState(State):
 
     def mean_at(self, contexts: Any) -> Any:
         """The learned parameters for one context `(k,)`, or for each of `(n, k)`."""
-        contexts = as_float(snapshot(as_array(contexts, "contexts")), self.gain.dtype)
+        contexts = as_float(owned(as_array(contexts, "contexts")), self.gain.dtype)
         one = contexts.ndim == 0 or (contexts.ndim == 1 and len(self.gain) in (0, len(contexts)))
         means = _means(self, _read_contexts(contexts.reshape(1, -1) if one else contexts, self))
         return _parameters.unflatten(means[0] if one else means, self.mean)
@@ -67,11 +67,11 @@ class ContextualReps(_strategy.Strategy):
         state is to be carried by `lax.scan`.
         """
         state = self._start(mean, std, context_size + 1)
-        return unshared(ContextualState(**vars(state), gain=state.scale_path[1:]))
+        return jax.tree.map(jnp.copy, ContextualState(**vars(state), gain=state.scale_path[1:]))
 
     def ask(self, key: Array, state: ContextualState, contexts: Any) -> Any:
         """Draw one candidate for each row of `contexts`, `(n, k)` or `(n,)`, with noise in mirrored pairs."""
-        return _ask(*snapshot((key, state)), _read_contexts(contexts, state))
+        return _ask(*owned((key, state)), _read_contexts(contexts, state))
 
     def tell(
         self, state: ContextualState, samples: Any, rewards: Any, contexts: Any
@@ -80,7 +80,7 @@ class ContextualReps(_strategy.Strategy):
 
         Failures and repairs count as in `Reps.tell`. A context that is not finite fails its episode.
         """
-        state, layout = snapshot(state), _told.layout_of(samples)
+        state, layout = owned(state), _told.layout_of(samples)
         contexts = layout.align(
             _read_contexts(contexts, state), axes_of(contexts, "contexts")[:1], "contexts"
         )
@@ -98,7 +98,7 @@ class ContextualReps(_strategy.Strategy):
 
 
 def _read_contexts(contexts: Any, state: ContextualState) -> Any:
-    contexts = snapshot(as_array(contexts, "contexts"))
+    contexts = owned(as_array(contexts, "contexts"))
     if np.ndim(contexts) == 1:
         contexts = contexts[:, None]
     if np.ndim(contexts) != 2 or len(state.gain) not in (0, contexts.shape[1]):

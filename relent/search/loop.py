@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
+from relent._precision import owned
 from relent._pytree import pytree
 from relent.search import _parameters
-from relent.search._buffers import snapshot
 from relent.search._derivatives import drop_overflow
 from relent.search._episodes import RewardFn, play
 from relent.search._progress import show_progress
@@ -98,9 +98,7 @@ def run(
         )
     if not isinstance(reward_fn, Partial):
         reward_fn = Partial(reward_fn if isinstance(reward_fn, Hashable) else reward_fn.__call__)
-    return _run(
-        *snapshot((key, reward_fn, strategy)), strategy.init(mean, std), generations, episodes, progress
-    )
+    return _run(*owned((key, reward_fn, strategy)), strategy.init(mean, std), generations, episodes, progress)
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5, 6))

@@ -7,15 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from relent import gaussian
 from relent._inputs import as_float
 from relent._linalg import epsilon, finite_or_zero, gram
 from relent._pytree import pytree
 from relent.gaussian import Gaussian, Quadratic, factors
 from relent.gaussian.quadratic import substitute
+from relent.gaussian.verbs import maximize_roughly
 from relent.search import _adaptation, _model, _parameters, _strategy
 from relent.search._adaptation import Move
-from relent.search._buffers import unshared
 from relent.search._repair import Repair
 from relent.search._told import Told
 from relent.search._weights import Weights
@@ -90,7 +89,7 @@ class More(Reps):
         memory = _model.empty_memory(_parameters.flatten(state.mean), self.population_size(dimension))
         model = Quadratic(jnp.zeros_like(state.factor))
         accuracy = jnp.zeros_like(state.best_reward)
-        return unshared(MoreState(**vars(state), memory=memory, model=model, accuracy=accuracy))
+        return jax.tree.map(jnp.copy, MoreState(**vars(state), memory=memory, model=model, accuracy=accuracy))
 
     def _update(
         self, state: MoreState, told: Told, repair: Repair, weights: Weights, move: Move
@@ -122,7 +121,7 @@ def _follow_model(move: Move, model: Quadratic, accuracy: Array, radius: Array) 
     standard = Gaussian(jnp.zeros_like(move.step), jnp.ones_like(move.step))
     # At the peak the divergence grows only as log λ, so a larger radius would overflow the multiplier.
     radius = dimension * jnp.minimum(1.3 * radius * confidence, 15)
-    tilted = gaussian.maximize(standard, model, radius, on_failure="base")
+    tilted = maximize_roughly(standard, model, radius)
     merit = jnp.clip((accuracy - _DISTRUSTED) / (_TRUSTED - _DISTRUSTED), 0, 1)
     trust = jnp.where(tilted.multiplier > 0, merit**2 * (3 - 2 * merit), 0)
     step = tilted.policy.mean

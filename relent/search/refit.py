@@ -11,12 +11,12 @@ from jax import Array
 from relent._inputs import as_array, as_float, as_number
 from relent._labels import Layout, axes_of
 from relent._linalg import finite_or_zero, matmul
+from relent._precision import owned
 from relent._pytree import select
 from relent.errors import SolveError
 from relent.gaussian import Gaussian, factors
 from relent.gaussian.distribution import assemble
 from relent.reweight import maximize, solve
-from relent.search._buffers import snapshot
 from relent.solution import Solution
 
 _PER_SAMPLE = {"base_weights", "base_log_weights", "subject_to", "divergence"}
@@ -64,7 +64,7 @@ def update(
     if radius is not None and target is not None:
         raise ValueError("Give radius or target, not both.")
     given, rows = rewards, axes_of(samples, "samples")[:1]
-    policy, samples, rewards = snapshot((policy, as_array(samples, "samples"), as_array(rewards, "rewards")))
+    policy, samples, rewards = owned((policy, as_array(samples, "samples"), as_array(rewards, "rewards")))
     if np.shape(samples)[1:] != policy.mean.shape:
         raise ValueError(f"samples must have shape (n, {policy.dimension}), not {np.shape(samples)}.")
     if np.shape(rewards) != (len(samples),):

@@ -4,14 +4,15 @@ import functools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from relent._linalg import matmul
+from relent._precision import owned
 from relent._pytree import pytree
 from relent.gaussian import factors
 from relent.search import _adaptation, _parameters, _repair, _strategy, _told, _weights
 from relent.search._adaptation import Move
-from relent.search._buffers import snapshot, unshared
 from relent.search._repair import Repair
 from relent.search._sampling import mirrored_noise
 from relent.search._shaping import unit_scores
@@ -57,11 +58,11 @@ class Reps(_strategy.Strategy):
         `std` is one number, or has the structure of `mean`. About a quarter of the range in which the
         answer may lie is right.
         """
-        return unshared(self._start(mean, std))
+        return jax.tree.map(jnp.copy, self._start(mean, std))
 
     def ask(self, key: Array, state: State) -> Any:
         """Draw candidates, in mirrored pairs: `state.mean` with a leading axis of the population."""
-        return _ask(self, *snapshot((key, state)))
+        return _ask(self, *owned((key, state)))
 
     def tell(self, state: State, samples: Any, rewards: Any) -> tuple[State, Info]:
         """Learn from the candidates and their `(population,)` rewards, where higher is better.
@@ -70,7 +71,7 @@ class Reps(_strategy.Strategy):
         the search widens, up to the highest entropy it has had. The candidates must be in the order of
         `ask`, and may have been clipped or projected onto a convex set.
         """
-        state = snapshot(state)
+        state = owned(state)
         return self._tell_with(self._ladder(state), state, samples, rewards, as_drawn=False)
 
     def _ladder(self, state: State) -> Ladder | None:

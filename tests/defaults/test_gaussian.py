@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import norm
@@ -131,3 +132,14 @@ def test_the_rough_step_agrees_on_a_well_scaled_problem():
     mean, covariance, _ = natural(*data, float(result.multiplier))
     assert_allclose(result.policy.mean, mean, 1e-5)
     assert_allclose(Gaussian(mean, covariance).kl(Gaussian(*data[:2])), 0.5, 1e-4)
+
+
+def test_coordinates_whose_labels_disagree_are_refused():
+    mean = pd.Series({"bonds": 1.0, "stocks": 5.0})
+    covariance = pd.DataFrame(np.diag([1.0, 9]), mean.index, mean.index)
+    policy = gaussian.Gaussian(mean, covariance)
+    np.testing.assert_allclose(policy.covariance, covariance)
+    with pytest.raises(ValueError, match="covariance has Labels"):
+        gaussian.Gaussian(mean, covariance.iloc[::-1, ::-1])
+    with pytest.raises(ValueError, match="same labels in the same order"):
+        gaussian.tilt(policy, gaussian.Quadratic(0.0, mean.iloc[::-1]), 1.0)
