@@ -165,6 +165,8 @@ def draw(program, rng):
         if verb == "edge":
             # All the weight goes to the samples at one end of a column.
             column = rng.integers(program.k)
+            if not tables.varies_clearly(values[kept][:, [column]], dtype):
+                continue
             kept &= values[:, column] == (np.min if rng.random() < 0.7 else np.max)(values[kept, column])
             used = used & (np.ptp(values[kept], axis=0) > 0)
         if kept.sum() > 3 * program.k and tables.varies_clearly(values[kept][:, used], dtype):
@@ -190,7 +192,8 @@ def draw(program, rng):
         direction = rng.normal(size=used.sum()) / spread[used]
         moves = (values[kept] - mean) * rng.choice([1.05, 1.5, 20])
         data = data._replace(goal=as_goal(mean + moves[np.argmax(values[kept][:, used] @ direction)]))
-        if direction @ (data.goal - mean)[used] < 1.02 * np.max((values[kept] - mean)[:, used] @ direction):
+        reach = np.max((values[kept] - mean)[:, used] @ direction)
+        if direction @ (data.goal - mean)[used] < 1.02 * reach + 1e-3:
             raise exact.Unsolved
     elif verb == "between":
         # Limits on the side that each multiplier presses on, and loose ones for the other columns.

@@ -122,7 +122,8 @@ def _correction(problem: Problem, noise: Noise, here: Iterate, active: Array) ->
     miss = jnp.where(active, Need(least, most).toward(multiplier), 0)
     design = design_at(problem, here, active & ((lower == upper) | (multiplier != 0) | (miss != 0)))
     ridge = target.give * design.inverse_unit * design.inverse_unit
-    basis = design.inverse_unit[:, None] * decompose(design, ridge, jnp.zeros_like(ridge)).root
+    spectrum = decompose(design, ridge, jnp.zeros_like(ridge))
+    basis = design.inverse_unit[:, None] * spectrum.root
     centred = (problem.values - design.anchor[None]) - design.centre[None]
     whitened = matmul(centred, basis)
 
@@ -145,7 +146,7 @@ def _correction(problem: Problem, noise: Noise, here: Iterate, active: Array) ->
     doubt += kink_error(
         problem.generator, measure, weighing, 2 * epsilon(blur) * jnp.abs(scores) + jnp.abs(change)
     )
-    doubt = jnp.where(noise.values < jnp.inf, doubt, jnp.inf)
+    doubt = jnp.where(noise.hides_direction & jnp.any(spectrum.null != 0), jnp.inf, doubt)
     size = measure.total(stiffness * jnp.abs(change)) / 2
     return _Correction(step, shift - here.normalizer, change, size, doubt, here.error(target, miss))
 

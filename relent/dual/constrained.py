@@ -108,7 +108,10 @@ def _search(
         on_face = here.weighing._replace(density=jnp.where(face.depth == 0, here.weighing.density, 0))
         on_face = on_face._replace(score=jnp.where(face.depth == 0, on_face.score, -jnp.inf))
         excess = divergence_of(inner.generator, measure, on_face) - radius
-        size = radius + jnp.sqrt(radius) + jnp.sum(jnp.abs(here.multiplier) * here.spread)
+        # The other columns' residuals move the divergence too, but only as far as they may move the weights.
+        allowed = allowed_error(tolerance, excess)
+        by_columns = jnp.sum(jnp.abs(here.multiplier) * here.spread)
+        size = radius + jnp.sqrt(radius) + jnp.minimum(by_columns, allowed / tolerance * jnp.sqrt(radius))
         residual = jnp.where(excess == 0, 0, jnp.abs(excess) / jnp.where(radius > 0, size, 1))
 
         # Regress the reward on the binding columns: what is left moves the scores as the length grows.
@@ -138,9 +141,11 @@ def _search(
             )
             / 2
         )
+        # From the nearest weights, the divergence grows as the square of the weight that moves.
+        error = jnp.where(length == 0, jnp.sqrt(jnp.maximum(-excess, 0) / 8), error)
         error += options.noise.cost(length, measure.total(weights * rewards), unit, False)
         met = result.converged & (residual <= tolerance) & jnp.isfinite(radius)
-        met &= (length == 0) | (error <= allowed_error(tolerance, error))
+        met &= error <= allowed
         too_far = result.converged & (length == 0) & (excess > 0) & ~met
         reach = jnp.sqrt((length * unit) ** 2 - 2 * excess / variance) / unit
         proposal = jnp.minimum(reach, 4 * jnp.maximum(length, 1 / unit))

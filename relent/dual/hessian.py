@@ -74,11 +74,13 @@ def refine(design: Design, root: Array, scale: Array, ridge: Array) -> Array:
     Forming `AᵀA` squares the condition number. In the basis that `root` whitens, a second Gram
     matrix is well conditioned, and the two factors together are as good as a QR factorization.
     """
-    basis = inverse(root)
-    whitened = design.gram(basis / scale[:, None]) + gram(jnp.sqrt(ridge)[:, None] * basis)
+    return matmul(_whitened_root(design, inverse(root), 1 / scale, ridge), root)
+
+
+def _whitened_root(design: Design, basis: Array, inverse_scale: Array, ridge: Array) -> Array:
+    whitened = design.gram(basis * inverse_scale[:, None]) + gram(jnp.sqrt(ridge)[:, None] * basis)
     # Relative to each diagonal entry, this keeps the factorization safe and blurs no weak direction.
-    safety = 4 * len(root) * epsilon(root) * jnp.diag(whitened)
-    return matmul(upper_root(whitened + jnp.diag(safety)), root)
+    return upper_root(whitened + jnp.diag(4 * len(basis) * epsilon(basis) * jnp.diag(whitened)))
 
 
 def weakest_directions(root: Array, used: Array) -> tuple[Array, Array]:
@@ -151,14 +153,19 @@ def decompose(design: Design, ridge: Array, noise: Array) -> Spectrum:
     basis, noise = inverse(upper_root(hessian)), noise * mass * inverse_scale
 
     def by_singular_values() -> tuple[Array, Array]:
-        damped = damped_root(hessian, least_damping(scale))
         floor = _resolution(scale)
         diagonal = ridge * inverse_scale**2 + unused + (floor / 4) ** 2
-        # One pass leaves a multiple of the damping's root in a weak direction that lies across the axes.
-        root = jax.lax.fori_loop(
-            0, 2, lambda _, root: refine(design, root, jnp.where(varies, scale, jnp.inf), diagonal), damped
-        )
-        _, singular, directions = jnp.linalg.svd(root)
+
+        def sharpen(_: int, spectrum: tuple[Array, Array]) -> tuple[Array, Array]:
+            # In a triangular basis, the rounding of a redundant column would spread to those after it.
+            singular, directions = spectrum
+            whitened = _whitened_root(design, directions.T / singular[None], inverse_scale, diagonal)
+            _, singular, directions = jnp.linalg.svd(matmul(whitened, singular[:, None] * directions))
+            return singular, directions
+
+        squares, vectors = jnp.linalg.eigh(hessian)
+        rough = jnp.sqrt(jnp.abs(squares) + least_damping(scale)), vectors.T
+        singular, directions = jax.lax.fori_loop(0, 2, sharpen, rough)
         real = singular > floor + jnp.sqrt(matmul(directions**2, noise**2))
         null = jnp.where(real[None], 0, directions.T)[:, jnp.argsort(real)]
         return directions.T * jnp.where(real, 1 / singular, 0)[None], null

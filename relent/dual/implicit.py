@@ -5,6 +5,7 @@ move to make up for that, which is one solve with the dual's Hessian. The rule i
 of the solution, so differentiating it again gives higher derivatives.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,8 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from relent._custom import dense, is_zero, with_derivative
-from relent._linalg import divide, finite_or_zero, huge, matmul, tiny
+from relent._linalg import divide, epsilon, finite_or_zero, huge, matmul, tiny
+from relent._loops import when
 from relent.dual.hessian import Design, decompose
 from relent.dual.measure import combine
 from relent.dual.problem import Outcome, Point, Problem, Radius, Size, Target, Tilt
@@ -218,9 +220,16 @@ def _solve(problem: Problem, shape: _Geometry, outcome: Outcome, give: Array, ri
     # With a margin, so that no direction that the solver left out comes back in.
     noise = zero if outcome.noise is None else 2 * outcome.noise / shape.unit
     basis = decompose(*stop_gradient((design, ridge, noise))).root
-    move = jax.lax.custom_linear_solve(
-        hessian, right, lambda _, x: matmul(basis, matmul(basis.T, x)), symmetric=True
-    )
+
+    def solve(hessian: Callable[[Array], Array], right: Array) -> Array:
+        def inverse(x: Array) -> Array:
+            return matmul(basis, matmul(basis.T, x))
+
+        # The factor's rounding leaks a share of each strong direction into a very weak one.
+        weak, move = jnp.max(jnp.abs(basis)) > epsilon(basis) ** -0.5, inverse(right)
+        return when(weak, lambda: move + inverse(right - hessian(move)), move)
+
+    move = jax.lax.custom_linear_solve(hessian, right, solve, symmetric=True)
     # Every shard has the same move, but `shard_map` only knows that of a mean over them.
     return move if measure.name is None else jax.lax.pmean(move, measure.name)
 

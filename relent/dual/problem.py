@@ -196,6 +196,11 @@ class Noise(NamedTuple):
         return jnp.where(span > 0, jnp.minimum(self.around(edge), most), self.around(edge))
 
     @property
+    def hides_direction(self) -> Array | bool:
+        """Whether rounding has made columns redundant that were not, which infinite `values` stands for."""
+        return self.values == jnp.inf
+
+    @property
     def is_rounded(self) -> bool:
         """Whether the values or the target may have been rounded, which is known while tracing."""
         return not all(isinstance(x, float) for x in self[2:])

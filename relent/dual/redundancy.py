@@ -146,7 +146,10 @@ def meet_target(problem: Problem, options: Options, active: Array, wanted: Array
     least = here._replace(
         multiplier=here.multiplier - idle, normalizer=here.normalizer - jnp.sum(idle * here.mean)
     )
-    result = result._replace(iterate=select(reduced, least, here))
+    result = result._replace(
+        iterate=select(reduced, least, here),
+        converged=result.converged & ~(reduced & options.noise.hides_direction),
+    )
     noise = jnp.where(reduced, redundancy.noise, 0)
     return Answer(result, memo, noise)
 

@@ -66,7 +66,7 @@ def tilt_columns(problem: Problem, options: Options) -> tuple[Point, Outcome]:
         weighing = reweigh(problem, scores - problem.generator.origin)
         drift = measure.weigh(weighing.weights, values - anchor[None])
         spread = measure.weigh(weighing.weights, jnp.abs(values - (anchor + drift)[None]))
-        normalizer = weighing.shift + jnp.sum(multiplier * anchor)
+        normalizer = weighing.shift + deviations(anchor[None], jnp.zeros_like(anchor)).scores(multiplier)
         return Iterate(multiplier, normalizer, weighing, anchor, drift, spread)
 
     rough, noise = tilted(matmul(values - anchor[None], multiplier), anchor), options.noise
