@@ -1,6 +1,6 @@
 """The dual's Hessian, a weighted covariance of the columns, and stable factors of it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -156,7 +156,7 @@ def decompose(design: Design, ridge: Array, noise: Array) -> Spectrum:
         floor = _resolution(scale)
         diagonal = ridge * inverse_scale**2 + unused + (floor / 4) ** 2
 
-        def sharpen(_: int, spectrum: tuple[Array, Array]) -> tuple[Array, Array]:
+        def sharpen(_: Any, spectrum: tuple[Array, Array]) -> tuple[Array, Array]:
             # In a triangular basis, the rounding of a redundant column would spread to those after it.
             singular, directions = spectrum
             whitened = _whitened_root(design, directions.T / singular[None], inverse_scale, diagonal)
