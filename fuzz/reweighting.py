@@ -186,6 +186,12 @@ def draw(program, rng):
     weights = exact.tilt(divergence, prior, scores)
     # The mean as users compute it: exactly, or in the table's own dtype.
     mean = weights @ values if rng.random() < 0.5 else held(weights.astype(dtype) @ values.astype(dtype))
+    if verb == "edge":
+        # A mean that rounding has put well inside a coarse column's range poses another problem.
+        edge = values[kept, column][0]
+        gaps = (values[(base > 0) & ~kept, column] - edge) / (as_goal(mean)[column] - edge)
+        if np.any((gaps > 0) & (gaps < 0.01 / np.finfo(program.resolution).eps)):
+            raise exact.Unsolved
     data, spread = Data(values, as_goal(mean), base, caps=caps), values[kept].std(0)
 
     if verb == "infeasible":

@@ -64,7 +64,19 @@ def finite_or_zero(x: Array) -> Array:
 
 def log_or_minus_inf(x: Array) -> Array:
     """`log(x)`, and `−inf` with zero derivative where `x` is not positive."""
-    return jnp.where(x > 0, jnp.log(jnp.where(x > 0, x, 1)), -jnp.inf)
+    return jnp.where(x > 0, _log(jnp.where(x > 0, x, 1)), -jnp.inf)
+
+
+@jax.custom_jvp
+def _log(x: Array) -> Array:
+    return jnp.log(x)
+
+
+@_log.defjvp
+def _log_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # JAX's own second derivative forms 1/x², which overflows where x itself does not.
+    size = jax.lax.stop_gradient(primals[0])
+    return _log(*primals), (tangents[0] / size) / (primals[0] / size)
 
 
 def epsilon(x: Array) -> float:

@@ -61,10 +61,12 @@ def tuned_for_cpu(tuned: Callable[[], T], plain: Callable[[], T], x: jax.Array) 
 def along_row(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
     """An elementwise `function(x)`, with the end of a long row that does not split evenly done apart."""
     even = x.size // EVEN_SPLIT * EVEN_SPLIT
-    if x.ndim > 1 or even < LONG_ROW or even == x.size:
+    if x.ndim > 1 or x.size < LONG_ROW:
         return function(x)
 
     def in_two() -> jax.Array:
+        if even == x.size:
+            return function(x)
         return jax.lax.dynamic_update_slice(jnp.pad(function(x[even:]), (even, 0)), function(x[:even]), (0,))
 
     return tuned_for_cpu(in_two, lambda: function(x), x)
@@ -73,9 +75,10 @@ def along_row(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.A
 def sum_over_blocks(function: Callable[..., T], matrix: jax.Array, *vectors: jax.Array) -> T:
     """`function(matrix, *vectors)`, a sum over rows, taken on CPU in blocks that stay in cache."""
     rows, columns = matrix.shape
-    size = max(CACHE_BLOCK // columns, 2 * columns) // EVEN_SPLIT * EVEN_SPLIT + EVEN_SPLIT
+    size = max(CACHE_BLOCK // columns, 2 * columns)
     if rows < 2 * size:
         return function(matrix, *vectors)
+    size += EVEN_SPLIT - size % EVEN_SPLIT
 
     def block(start: jax.Array | int, size: int) -> T:
         return function(*(jax.lax.dynamic_slice_in_dim(x, start, size) for x in (matrix, *vectors)))

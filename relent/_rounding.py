@@ -123,7 +123,7 @@ def _loses_a_direction(table: Any, present: np.ndarray) -> bool:
     # Columns that were float32 once have its rounding.
     spacing = np.where((rows == rows.astype(np.float32)).all(0) & (rows != rows.round()).any(0), 1e-7, 1e-14)
     noise = np.linalg.norm(directions * spacing * np.linalg.norm(rows, axis=0) / lengths, axis=1)
-    return bool(np.any((variation > noise) & (variation < _FAINTEST)))
+    return bool(np.any((variation > noise + 1e-13) & (variation < _FAINTEST)))
 
 
 def _present(request: Request, shape: tuple[int, ...]) -> np.ndarray:

@@ -158,7 +158,7 @@ def decompose(design: Design, ridge: Array, noise: Array) -> Spectrum:
 
         def sharpen(_: Any, spectrum: tuple[Array, Array]) -> tuple[Array, Array]:
             # In a triangular basis, the rounding of a redundant column would spread to those after it.
-            singular, directions = spectrum
+            singular, directions = jnp.maximum(spectrum[0], floor / 4), spectrum[1]
             whitened = _whitened_root(design, directions.T / singular[None], inverse_scale, diagonal)
             _, singular, directions = jnp.linalg.svd(matmul(whitened, singular[:, None] * directions))
             return singular, directions
