@@ -18,11 +18,12 @@ from relent.dual.hessian import Design, decompose, vanishes_along, weakest_direc
 from relent.dual.iterate import Iterate, Result, design_at, observe, reweigh
 from relent.dual.model import Need
 from relent.dual.problem import Noise, Options, Problem, Stage, Target, allowed_error
-from relent.dual.weighing import kink_error, stiff_mean
+from relent.dual.weighing import has_pole, kink_error, stiff_mean
 
-_MOST_CORRECTIONS = 8
-# Corrections have no line search, so each may move only this much of the weight.
-_LARGEST_CORRECTION = 0.2
+_MOST_CORRECTIONS = 20
+# Corrections have no line search, so each may move only this much of the weight, and go only this
+# share of the way to a pole.
+_LARGEST_CORRECTION, _TOWARD_POLE = 0.2, 0.8
 # Derivatives are not refined. Their relative error is about the dtype's rounding magnified by the Hessian,
 # and this share of that counts toward the weights' error, which keeps it within a few percent.
 _UNREFINED_SHARE = 0.02
@@ -95,11 +96,13 @@ def verify(problem: Problem, options: Options, result: Result, active: Array, ca
         last, count, _ = state
         fix = _correction(problem, options.noise, last.iterate, active)
         error = fix.size + fix.doubt
-        met = result.converged | (fix.residual <= options.tolerance)
+        # The search's own test forgives rounding in the targets, which no correction can remove.
+        forgiven = result.converged & ((count == 0) | (count == _MOST_CORRECTIONS))
+        met = fix.residual <= jnp.maximum(jnp.where(forgiven, allowed / 10, 0), options.tolerance)
         done = (met & (fix.size <= allowed / 10)) | ~(error < jnp.inf) | (count == _MOST_CORRECTIONS)
         here = select(done, last.iterate, _corrected(problem, last.iterate, fix))
         converged = met & (error <= allowed) & here.weighing.converged
-        residual = jnp.fmin(result.error, fix.residual)
+        residual = jnp.where(count == 0, jnp.fmin(result.error, fix.residual), fix.residual)
         return last._replace(iterate=here, error=residual, converged=converged, bound=error), count + 1, ~done
 
     stalled = (result.steps < options.max_steps) & ~jnp.any(result.certificate != 0)
@@ -159,6 +162,10 @@ def _corrected(problem: Problem, here: Iterate, fix: _Correction) -> Iterate:
         (lower < upper) & (here.multiplier * fix.step < 0), divide(-here.multiplier, fix.step), 1
     )
     length = jnp.minimum(jnp.min(room), jnp.minimum(_LARGEST_CORRECTION / fix.size, 1))
+    measure, score = problem.measure, here.weighing.score
+    rises = measure.support & (problem.generator.limits[1] == jnp.inf) & (fix.scores > 0)
+    rises &= has_pole(problem.generator, measure)
+    length = jnp.minimum(length, measure.min(jnp.where(rises, -_TOWARD_POLE * score / fix.scores, 1))[0])
     multiplier = jnp.where((room < 1) & (room <= length), 0, here.multiplier + length * fix.step)
     # A multiplier that would press on an infinite limit stays at zero.
     multiplier = jnp.where(jnp.isfinite(problem.goal.binding(multiplier)), multiplier, 0)
