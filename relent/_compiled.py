@@ -52,7 +52,10 @@ def pose(
     if request.slack is None:
         request = request._replace(slack=_own_slack(request, dtype))
     request = jax.tree.map(lambda x: as_float(x, dtype), request._replace(divergence=None))
-    request, generator = stored((request, generator))
+    given, (request, generator) = request.goal, stored((request, generator))
+    if isinstance(given, Radius):
+        # Its last bit does not matter, and XLA drops the search if it sees a constant infinite radius.
+        request = request._replace(goal=request.goal._replace(radius=given.radius))  # type: ignore[call-arg]
     values, constraints = request.values, request.constraints
     weights, log_weights = request.weights, request.log_weights
     goal, (origin, constraint_origin, *errors) = request.goal, request.rounding
@@ -81,6 +84,8 @@ def pose(
     tolerance = default_tolerance(values) if request.tolerance is None else request.tolerance
     max_steps = DEFAULT_MAX_STEPS if request.max_steps is None else jnp.minimum(request.max_steps, 1e9)
     target_origin = origin if constraints is None else constraint_origin
+    if isinstance(target := getattr(goal, "target", goal), Target) and target.upper is None:
+        errors[-1] = errors[-2]
     noise = Noise(*(0.0 if x is None else x for x in (request.slack, target_origin, *errors)))
     options = Options(
         jnp.asarray(tolerance, dtype),

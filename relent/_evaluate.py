@@ -9,7 +9,7 @@ from jax import Array
 
 from relent._compiled import target_slack
 from relent._platform import ready_to_share
-from relent._precision import finished, in_float64, is_traced, loses_precision, owned
+from relent._precision import finished, in_float64, loses_precision, owned
 from relent._request import Request
 from relent._rounding import note_target_rounding, round_samples
 from relent.dual.problem import Stage, Target
@@ -17,6 +17,7 @@ from relent.status import Status
 
 # For a float64 solve whose result is rounded to float32: well below that rounding.
 _WIDENED_TOLERANCE = 1e-9
+_NOT_CONVERGED = Status.NOT_CONVERGED.value
 
 
 class _HasStatus(Protocol):
@@ -36,35 +37,44 @@ def evaluate(
     does not converge, and the careful stage is compiled only if the direct one fails. The
     result is then ready, so the caller may reuse its buffers.
     """
-    samples = [x for x in (request.values, request.constraints) if x is not None]
-    wide = any(map(loses_precision, samples))
+    samples = (request.values,) if request.constraints is None else (request.values, request.constraints)
     single = not jax.enable_x64.value or all(x.dtype.itemsize <= 4 for x in samples)
-    staged = _has_stages(request)
-    if not staged and not any(isinstance(x, np.ndarray) for x in jax.tree.leaves(request)):
+    leaves, staged = jax.tree.leaves(request), _has_stages(request)
+    if not staged and not any(isinstance(x, np.ndarray) for x in leaves):
         return function(note_target_rounding(request) if single else request)
-    traced = axis_name is not None or is_traced(request)
-
-    def in_own_dtype(request: Request) -> T:
+    wide = any(map(loses_precision, samples))
+    if axis_name is not None or any(isinstance(x, jax.core.Tracer) for x in leaves):
         request = round_samples(request, grouped) if wide else request
-        request = _fit_base_weights(note_target_rounding(request)) if single else request
-        if traced:
-            return function(owned(request))
-        with jax.core.eval_context():
-            return finished(function(request._replace(values=ready_to_share(request.values))))
+        return function(owned(_for_float32(request) if single else request))
 
-    def widened(request: Request) -> T:
-        return _widened(function, request)
-
-    if traced:
-        return in_own_dtype(request)
-    may_widen = single and all(isinstance(x, np.ndarray) for x in samples)
-    runs = [widened] if wide else [in_own_dtype, widened] if may_widen else [in_own_dtype]
-    attempts = [(run, Stage.DIRECT if staged else None) for run in runs]
-    for run, stage in attempts + [(runs[-1], Stage.CAREFUL)] * staged:
-        result = run(request._replace(stage=stage) if staged else request)
-        if np.asarray(result.status) != Status.NOT_CONVERGED.value:
-            break
+    run = _widened if wide else _in_float32 if single else _at_once
+    result = run(function, request._replace(stage=Stage.DIRECT) if staged else request)
+    if _is_unsolved(result) and run is _in_float32 and all(isinstance(x, np.ndarray) for x in samples):
+        run = _widened
+        result = run(function, request._replace(stage=Stage.DIRECT) if staged else request)
+    if staged and _is_unsolved(result):
+        result = finished(run(function, request._replace(stage=Stage.CAREFUL)))
     return result
+
+
+def _is_unsolved(result: _HasStatus) -> bool:
+    """Reading the status also waits until the inputs have been read."""
+    return np.asarray(result.status).item() == _NOT_CONVERGED
+
+
+def _at_once(function: Callable[[Request], T], request: Request) -> T:
+    """Even inside the caller's `jit`, so that the status can be read."""
+    shared = ready_to_share(request.values)
+    with jax.core.eval_context():
+        return function(request if shared is request.values else request._replace(values=shared))
+
+
+def _in_float32(function: Callable[[Request], T], request: Request) -> T:
+    return _at_once(function, _for_float32(request))
+
+
+def _for_float32(request: Request) -> Request:
+    return _fit_base_weights(note_target_rounding(request))
 
 
 def _has_stages(request: Request) -> bool:

@@ -28,7 +28,7 @@ def check_on_failure(on_failure: str) -> None:
 
 def known_failure(status: Array) -> bool:
     """Whether `status` is concrete and is not ok. It is concrete under `grad`, but not `jit` or `vmap`."""
-    value = concrete(status)
+    value = status.to_concrete_value() if isinstance(status, jax.core.Tracer) else status
     if value is None or np.asarray(value).item() <= Status.BOUNDARY:
         return False
     # A call on constants has run at once, even inside the caller's `jit`, where this sum is traced.

@@ -47,7 +47,7 @@ def note_target_rounding(request: Request) -> Request:
     target = request.goal.target if isinstance(request.goal, Radius) else request.goal
     if not isinstance(target, Target):
         return request
-    lower, upper = map(_remainder, target.limits)
+    lower, upper = _remainder(target.lower), _remainder(target.upper)
     if lower is None and upper is None:
         return request
     return request._replace(rounding=Rounding(*request.rounding[:4], lower, upper))

@@ -121,9 +121,15 @@ def _log_partition(request: Request, axis_name: Hashable | None) -> _Value:
     if problem.has_columns:
         return _Value(solution.normalizer, solution.status)
     # The tilt normalizes μ over the samples that `−inf` has left in, and ψ over all of them.
-    whole = pose(request._replace(goal=Tilt(0.0)), False, axis_name)[0].measure  # type: ignore[arg-type]
     kept = (problem.values != -jnp.inf) | ~(problem.goal[0] > 0)
-    log_share, empty = _log_share(whole, kept), ~whole.any(whole.support & kept) & whole.valid
+    if problem.measure.kind == "uniform":
+        count = problem.measure.sum(kept.astype(problem.values.dtype))[0]
+        total = len(kept) * (1 if axis_name is None else jax.lax.axis_size(axis_name))
+        log_share = jnp.where(2 * count > total, jnp.log1p((count - total) / total), jnp.log(count / total))
+        empty = count == 0
+    else:
+        whole = pose(request._replace(goal=Tilt(0.0)), False, axis_name)[0].measure  # type: ignore[arg-type]
+        log_share, empty = _log_share(whole, kept), ~whole.any(whole.support & kept) & whole.valid
     return _Value(jnp.where(empty, -jnp.inf, solution.normalizer + log_share), solution.status)
 
 

@@ -158,7 +158,7 @@ def kink_error(
     This matters where the density rises from zero with an infinite slope, as under `Alpha(a > 2)`. Given
     the `values`, the samples that share the most uncertain one do not count, since the mass decides theirs.
     """
-    if generator.is_kl:
+    if not generator.unclipped.may_be_steep:
         return 0.0
     kink = generator.unclipped.score(jnp.asarray(tiny(blur), blur.dtype))
     near = measure.support & (jnp.abs(weighing.score - kink) <= 4 * blur)

@@ -51,6 +51,10 @@ class Alpha(Divergence):
     def is_kl(self) -> bool:
         return self.member == 1
 
+    @property
+    def may_be_steep(self) -> bool:
+        return self.member is None
+
     def is_valid(self, like: Array) -> ArrayLike:
         return self.member is not None or jnp.isfinite(self.a)
 

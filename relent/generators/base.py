@@ -31,6 +31,11 @@ class Divergence(abc.ABC):
         return False
 
     @property
+    def may_be_steep(self) -> bool:
+        """Whether, for all that is known while tracing, the density may leave zero with an infinite slope."""
+        return True
+
+    @property
     def is_per_sample(self) -> bool:
         """Whether `limits` differ between samples. Only then can they exclude `ξ = 1`."""
         return any(jnp.ndim(leaf) for leaf in jax.tree.leaves(self))

@@ -107,6 +107,10 @@ class Logit(Divergence):
     def limits(self) -> tuple[Array | float, Array | float]:
         return self.lower, self.upper
 
+    @property
+    def may_be_steep(self) -> bool:
+        return False
+
     def is_valid(self, like: Array) -> ArrayLike:
         return (self.lower >= 0) & (self.lower < 1) & (self.upper > 1) & jnp.isfinite(self.upper)
 
