@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from relent._pytree import select
+
 T = TypeVar("T")
 
 
@@ -25,6 +27,18 @@ def when(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
 
     A batched `lax.cond` always runs both branches. This runs `compute` only if some member needs it.
     """
-    return iterate(
-        lambda state: state[0], lambda state: (state[0] & False, compute()), (condition, otherwise)
-    )[1]
+    # With a batched predicate XLA no longer sees that the loop runs at most once, and hoists its body out.
+    needed = _any_in_batch(condition) if jax.typeof(condition).sharding.mesh.empty else condition
+
+    def step(state: tuple[Array, T]) -> tuple[Array, T]:
+        return state[0] & False, select(condition, compute(), state[1])
+
+    return iterate(lambda state: state[0], step, (needed, otherwise))[1]
+
+
+@jax.custom_batching.custom_vmap
+def _any_in_batch(condition: Array) -> Array:
+    return condition
+
+
+_any_in_batch.def_vmap(lambda size, batched, condition: (_any_in_batch(jnp.any(condition)), False))
