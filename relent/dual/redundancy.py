@@ -112,8 +112,7 @@ def meet_target(problem: Problem, options: Options, active: Array, wanted: Array
     assert isinstance(given, Target)
     if options.stage is Stage.DIRECT:
         result, memo = search(problem, active, no)
-        sure = _is_clear_proof(problem, options, result)
-        return Answer(result._replace(certificate=jnp.where(sure, result.certificate, 0)), memo, zero)
+        return Answer(_clear_proof_only(problem, options, result), memo, zero)
 
     def attempt(last: _Round) -> _Round:
         careful, posed = last.number > 0, dataclasses.replace(problem, goal=last.target)
@@ -122,7 +121,9 @@ def meet_target(problem: Problem, options: Options, active: Array, wanted: Array
         )
         moving = jnp.where(last.number == 1, active & ~redundancy.dependent, last.moving)
         result, memo = search(posed, moving, careful & wanted)
-        unsure = ~careful & wanted & ~result.converged & ~_is_clear_proof(posed, options, result)
+        direct = _clear_proof_only(posed, options, result)
+        unsure = ~careful & wanted & ~result.converged & ~jnp.any(direct.certificate != 0)
+        result = result._replace(certificate=jnp.where(careful, result.certificate, direct.certificate))
         missed = jnp.any(moving != active) & result.converged
         missed &= ~_agrees(redundancy, options, last.target, result.iterate)
         target, marginal, proved = when(
@@ -154,13 +155,14 @@ def meet_target(problem: Problem, options: Options, active: Array, wanted: Array
     return Answer(result, memo, noise)
 
 
-def _is_clear_proof(problem: Problem, options: Options, result: Result) -> Array:
-    """Whether the certificate's margin is more than any rounding of the table or the target explains."""
+def _clear_proof_only(problem: Problem, options: Options, result: Result) -> Result:
+    """`result` without a certificate whose margin any rounding of the table or the target could explain."""
     noise, here, direction = options.noise, result.iterate, result.certificate
     blur = (noise.slack + options.tolerance + noise.spacing) * (jnp.abs(here.mean) + here.spread)
     blur = 4 * jnp.sum(jnp.abs(direction) * (blur + noise.around(here.mean)))
     proves = jnp.any(direction != 0)
-    return when(proves, lambda: shortfall(problem, here.anchor, direction) > blur, proves)
+    proves = when(proves, lambda: shortfall(problem, here.anchor, direction) > blur, proves)
+    return result._replace(certificate=jnp.where(proves, direction, 0))
 
 
 def _agrees(redundancy: Redundancy, options: Options, target: Target, here: Iterate) -> Array:
