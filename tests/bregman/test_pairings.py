@@ -40,6 +40,7 @@ def point_of(data):
 
 @every_pairing
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+@pytest.mark.slow
 def test_agrees_with_cvxpy(name, kind):
     for seed in range(3):
         data = posed(name, kind, seed)
@@ -87,6 +88,7 @@ def test_lemma_5(name, kind):
         ("Potential", "Simplex"),
     ],
 )
+@pytest.mark.slow
 def test_second_derivatives(name, kind):
     def cubes(y):
         return jnp.sum(bregman.project(REGULARIZERS[name], DOMAINS[kind], y).point ** 3)

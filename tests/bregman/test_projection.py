@@ -141,6 +141,7 @@ def test_a_potential_with_its_own_domain():
         )
 
 
+@pytest.mark.slow
 def test_rate_function_as_a_potential_gives_the_information_projection():
     values = np.random.default_rng(0).normal(size=(40, 2))
     potential = bregman.Potential(lambda mean: relent.rate_function(values, mean))

@@ -45,6 +45,7 @@ def lowered(function, *args):
 @pytest.mark.parametrize(
     ("name", "rows"), [*((name, 64) for name in PROGRAMS), ("solve", 200_000), ("columns", 200_000)]
 )
+@pytest.mark.slow
 def test_value_and_gradient_lower_cleanly(name, rows):
     function = jax.value_and_grad(lambda *args: jnp.sum(PROGRAMS[name](*args) ** 2), (0, 1, 2))
     with jax.enable_x64(False):

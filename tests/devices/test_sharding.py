@@ -42,7 +42,10 @@ def assert_only_small_sums(program, most):
 
 
 @pytest.mark.parametrize("kind", ["auto", "explicit", "manual"])
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize(
+    "name",
+    ["maximize", *(pytest.param(name, marks=pytest.mark.slow) for name in CALLS if name != "maximize")],
+)
 def test_sharded_samples(name, kind):
     mesh, function = mesh_of(kind), CALLS[name]
     if kind == "manual":
@@ -56,6 +59,7 @@ def test_sharded_samples(name, kind):
 
 
 @pytest.mark.parametrize("name", ["solve", "columns"])
+@pytest.mark.slow
 def test_long_arrays_sharded_inside_jit_are_not_gathered(name):
     rows = NamedSharding(mesh_of("auto"), P("samples"))
     function = jax.jit(lambda *args: CALLS[name](*jax.lax.with_sharding_constraint(args, rows)))

@@ -6,6 +6,7 @@ import sys
 
 import jax
 import numpy as np
+import pytest
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -30,6 +31,7 @@ def worker(address, rank):
     print("result", *(float(x) for x in jax.jit(results)(*args)))
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_single_device_answer(pytestconfig):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

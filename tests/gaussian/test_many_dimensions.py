@@ -62,6 +62,7 @@ def test_the_rewards_units_do_not_matter_in_float32(scale):
 @pytest.mark.parametrize(
     ("verb", "goal"), [(gaussian.tilt, 0.3), (gaussian.solve, -2.0), (gaussian.maximize, 0.5)]
 )
+@pytest.mark.slow
 def test_second_derivatives_where_every_eigenvalue_repeats(verb, goal):
     inputs = jnp.array([1.0, -0.5, 0.2]), 2 * jnp.eye(3), -jnp.eye(3), jnp.zeros(3), jnp.array(goal)
     (x, unravel), random = ravel_pytree(inputs), np.random.default_rng(0)

@@ -47,6 +47,7 @@ def scheduled(regularizer, domain, losses):
         (played, "Mahalanobis", "Ball"),
     ],
 )
+@pytest.mark.slow
 def test_value_and_gradient_lower_cleanly(function, name, kind):
     data = jax.tree.map(np.float32, (REGULARIZERS[name], DOMAINS[kind], np.ones((10, SIZE))))
     both = jax.jit(lambda *data: (function(*data), jax.grad(function, (0, 1, 2))(*data)))

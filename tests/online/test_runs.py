@@ -73,6 +73,7 @@ def test_bound_counts_weights_that_underflow():
     ],
     ids=["entropy", "self-tuned", "Euclidean", "barrier"],
 )
+@pytest.mark.slow
 def test_a_million_rounds_stay_finite_and_feasible_in_float32(learner):
     losses = np.random.default_rng(0).random((10**6, 3), np.float32) + np.float32([0, 0, 0.5])
     trace = online.play(learner, losses)
@@ -116,6 +117,7 @@ def test_loss_function_of_a_pytree_with_integer_labels():
     ],
     ids=["experts", "schedule", "self-tuned"],
 )
+@pytest.mark.slow
 def test_regret_and_bound_under_grad_and_vmap(make):
     losses = np.random.default_rng(1).normal(size=(12, 3))
 

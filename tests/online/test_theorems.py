@@ -58,6 +58,7 @@ def argmin(regularizer, domain, slope):
 
 @pairings
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+@pytest.mark.slow
 def test_fact_2_lazy_descent_is_the_direct_argmin(name, kind):
     regularizer, domain, losses = REGULARIZERS[name], DOMAINS[kind], losses_for(0)
     for steps in (np.full(ROUNDS + 1, 0.2), FALLING):
@@ -69,6 +70,7 @@ def test_fact_2_lazy_descent_is_the_direct_argmin(name, kind):
 
 @pairings
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+@pytest.mark.slow
 def test_agile_step_is_the_direct_argmin(name, kind):
     regularizer, domain, losses = REGULARIZERS[name], DOMAINS[kind], losses_for(1)
     iterates = online.play(online.mirror_descent(table(FALLING), regularizer, domain), losses).iterates

@@ -58,6 +58,7 @@ def awkward_table(kind, seed):
 
 
 @pytest.mark.parametrize("name", ["kl", "reverse", "chi", "hellinger"])
+@pytest.mark.slow
 def test_awkward_tables_are_solved_or_refuted(name):
     kinds, divergence = np.repeat(KINDS, 6), DIVERGENCES[name][0]
     tables = [
@@ -135,6 +136,7 @@ def test_soft_rate_function_and_dual_include_the_price():
 
 
 @pytest.mark.parametrize("name", ["kl", "chi", "reverse", "bounded"])
+@pytest.mark.slow
 def test_subject_to_agrees_with_clarabel(name):
     rng = np.random.default_rng(5)
     values, base, rewards = (

@@ -69,6 +69,7 @@ def test_kl_verbs_in_every_mode(verb, goal):
         (relent.maximize, 0.1, "bounded"),
     ],
 )
+@pytest.mark.slow
 def test_other_divergences_with_their_parameters(verb, goal, name):
     def function(values, goal, logs, divergence):
         return verb(values, goal, base_log_weights=logs, divergence=divergence)
@@ -88,6 +89,7 @@ def test_parameters_of_a_generator():
 @pytest.mark.parametrize(
     "name", ["kl", "reverse", "chi", "hellinger", "alpha1.5", "bounded", "logit", "generator"]
 )
+@pytest.mark.slow
 def test_columns_with_binding_slack_soft_and_redundant_targets(name):
     def function(table, shift, base, softness, divergence):
         values = jnp.concatenate([table, table[:, :1] * 2 + 1, table[:, :1] ** 2, jnp.ones((12, 1))], axis=1)
@@ -105,6 +107,7 @@ def test_columns_with_binding_slack_soft_and_redundant_targets(name):
 
 
 @pytest.mark.parametrize("name", ["kl", "chi"])
+@pytest.mark.slow
 def test_groups_and_subject_to(name):
     keywords = {"divergence": DIVERGENCES[name][0]}
     check_two_orders(
@@ -117,6 +120,7 @@ def test_groups_and_subject_to(name):
     check_two_orders(constrained, VALUES, 0.3, TABLE, MU @ TABLE + 0.1, BASE)
 
 
+@pytest.mark.slow
 def test_a_radius_that_admits_the_linear_program_has_its_derivatives():
     def function(rewards, table, limit, base):
         target = Between(jnp.array([limit[0], -jnp.inf, -9]), jnp.array([limit[0], limit[1], 9]))

@@ -93,6 +93,7 @@ def test_log_partition_of_columns_has_the_mean_and_covariance_as_derivatives():
 
 
 @pytest.mark.parametrize("name", DIVERGENCES)
+@pytest.mark.slow
 def test_duality_and_tilt_for_each_divergence(name):
     keywords = {"base_weights": BASE, "divergence": DIVERGENCES[name][0]}
     solution = relent.solve(VALUES, 0.25, **keywords)
@@ -129,6 +130,7 @@ def test_traced_exponent_agrees_with_the_named_member(a):
         (lambda x: -jnp.log(x), lambda y: -1 - jnp.log(-y), relent.ReverseKL()),
     ],
 )
+@pytest.mark.slow
 def test_generator_agrees_with_the_named_member(f, conjugate, member):
     for target in (0.25, 1.2, VALUES.max(), 5.0):
         found, expected = (

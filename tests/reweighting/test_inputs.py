@@ -56,6 +56,7 @@ def test_a_large_strided_host_array_is_copied_whole():
     )
 
 
+@pytest.mark.slow
 def test_a_batch_of_ranges_passes_through_vmap():
     solution = jax.vmap(relent.solve, (None, 0))(TABLE[:, 0], Between(np.array([30.0, 50.0])))
     np.testing.assert_allclose(solution.mean, [TABLE[:, 0].mean(), 50])

@@ -54,6 +54,7 @@ def test_52_raw_moments(treated, x64, error):
 
 
 @pytest.mark.parametrize("x64", [True, False])
+@pytest.mark.slow
 def test_psid_is_refuted_by_a_few_columns(treated, x64):
     values, target = moments(reference_table("lalonde_psid1.csv")), moments(treated).mean()
     with (

@@ -37,6 +37,7 @@ def bracketed_tilt(values, excess):
 
 @pytest.mark.parametrize("a", [1.0, 0.0, 2.0, -1.0])
 @pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.slow
 def test_awkward_rows_meet_their_conditions_and_float32_agrees(a, weighted):
     rng, rows = np.random.default_rng(2), awkward_rows(240, 50, 3)
     base = (10 ** rng.uniform(-30, 0, rows.shape)).astype(np.float32) if weighted else np.ones(rows.shape)
@@ -92,6 +93,7 @@ def test_scale_offset_order_and_padding_change_nothing(verb, goal):
 
 
 @pytest.mark.parametrize("size", [7, 33, 131, 8200, 131_101, 2_100_001])
+@pytest.mark.slow
 def test_every_arrangement_of_the_passes(size):
     rows = np.sort(np.random.default_rng(size).gamma(2.0, size=(max(1, 9000 // size), size)), axis=1)
     targets = 0.8 * rows.mean(1) + 0.2 * np.quantile(rows, 0.99, axis=1)

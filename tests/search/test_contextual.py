@@ -36,6 +36,7 @@ def redundant(situations):
 
 
 @pytest.mark.parametrize("observe", [with_irrelevant, scaled, redundant])
+@pytest.mark.slow
 def test_it_learns_the_linear_map(observe):
     state, _ = learn(observe)
     situations = np.random.default_rng(1).uniform(-1, 1, (5, 2))

@@ -70,6 +70,7 @@ def extreme(which, key, x):
 
 
 @pytest.mark.parametrize("strategy", [search.Reps(), search.More()], ids=["reps", "more"])
+@pytest.mark.slow
 def test_ten_thousand_generations_leave_the_state_finite(strategy):
     results = [
         search.run(KEY, Partial(extreme, which), np.ones(3, np.float32), 1, 10_000, strategy)
@@ -90,6 +91,7 @@ def test_ten_thousand_generations_leave_the_state_finite(strategy):
     ],
     ids=["reps-rank", "reps-linear", "more-linear"],
 )
+@pytest.mark.slow
 def test_gradients_match_finite_differences_and_stay_finite(make):
     traces = []
 
