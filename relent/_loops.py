@@ -15,10 +15,11 @@ T = TypeVar("T")
 def iterate(going: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
     """`lax.while_loop`, whose first state may hold constants where later ones differ between shards."""
     if jax.sharding.get_abstract_mesh().manual_axes:
-        # Selecting between the state and a step gives it the step's varying axes; XLA drops the step.
+        # Selecting between the state and zeros like a step gives it the step's varying axes.
         step = jax.jit(step)
         for _ in range(2):
-            state = jax.tree.map(lambda now, later: jnp.where(True, now, later), state, step(state))
+            later = jax.tree.map(lambda x: jax.lax.full_like(x, 0), jax.eval_shape(step, state))
+            state = jax.tree.map(lambda now, later: jnp.where(True, now, later), state, later)
     return jax.lax.while_loop(going, step, state)
 
 

@@ -221,15 +221,18 @@ def _solve(problem: Problem, shape: _Geometry, outcome: Outcome, give: Array, ri
     noise = zero if outcome.noise is None else 2 * outcome.noise / shape.unit
     basis = decompose(*stop_gradient((design, ridge, noise))).root
 
+    weak = jnp.max(jnp.abs(basis)) > epsilon(basis) ** -0.5
+
     def solve(hessian: Callable[[Array], Array], right: Array) -> Array:
         def inverse(x: Array) -> Array:
             return matmul(basis, matmul(basis.T, x))
 
         # The factor's rounding leaks a share of each strong direction into a very weak one.
-        weak, move = jnp.max(jnp.abs(basis)) > epsilon(basis) ** -0.5, inverse(right)
+        move = inverse(right)
         return when(weak, lambda: move + inverse(right - hessian(move)), move)
 
-    move = jax.lax.custom_linear_solve(hessian, right, solve, symmetric=True)
+    # Under `shard_map`, the right side must vary between shards as the solution does.
+    move = jax.lax.custom_linear_solve(hessian, right * jnp.ones_like(basis[0]), solve, symmetric=True)
     # Every shard has the same move, but `shard_map` only knows that of a mean over them.
     return move if measure.name is None else jax.lax.pmean(move, measure.name)
 
