@@ -34,8 +34,8 @@ def evaluate(
     """`function(request)`, in the dtype that JAX gives the samples.
 
     Unless the call is traced, samples on the host are solved in float64 if they are float64, or if float32
-    does not converge, and the careful stage is compiled only if the direct one fails. The
-    result is then ready, so the caller may reuse its buffers.
+    does not converge, and the careful stage is compiled only if the direct one fails. The result is then
+    ready, so the caller may reuse its buffers.
     """
     samples = (request.values,) if request.constraints is None else (request.values, request.constraints)
     single = not jax.enable_x64.value or all(x.dtype.itemsize <= 4 for x in samples)
