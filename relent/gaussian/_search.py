@@ -167,7 +167,8 @@ def _errors(
                 jnp.abs(jnp.sum(spectrum.base_slope / precision * factors.apply(excess, z + spectrum.origin)))
                 / 2
             )
-            miss += rounding * jnp.sum(slope * jnp.abs(spectrum.origin)) / 2
+            # The divergence is a square of the origin, rounded in the frame and again in each factor.
+            miss += 2 * rounding * jnp.sum(slope * jnp.abs(spectrum.origin))
         # Near the pole a small change of λ is a large one of the variance.
         drift += divide(miss, jnp.abs(jnp.sum(tilt.growth(spectrum)))) / jnp.minimum(jnp.min(precision), 1)
 
