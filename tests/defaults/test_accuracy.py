@@ -8,7 +8,7 @@ from scipy import optimize, special
 from scipy.optimize import brentq
 
 import relent
-from fuzz import exact
+from fuzz import exact, reweighting
 from tests.defaults.reference import distance, kl_ball, reference, right_or_refused, tilted
 
 
@@ -182,3 +182,21 @@ def test_every_boundary_of_a_product_made_in_the_same_jit(call):
     weights, values = jax.jit(lambda a, b: call(a * b).weights), jnp.arange(1.0, 65)
     for factor in np.random.default_rng(0).uniform(0.1, 3, 20):
         np.testing.assert_allclose(weights(values, factor), np.arange(64) == 63, atol=1e-6)
+
+
+HARD_SEEDS = {
+    "a total that is redundant across the axes": 393,
+    "large multipliers in subject_to": 2770,
+    "a derivative beside a redundant column": 2771,
+    "a derivative along a very weak direction": 3625,
+    "a singular value of exactly zero": 5551,
+    "refinement near a pole": 12723,
+    "a certificate within rounding": 16277,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", HARD_SEEDS.values(), ids=HARD_SEEDS.keys())
+def test_hard_random_problems(seed):
+    verdict, description = reweighting.trial(seed)
+    assert verdict == "right", description
