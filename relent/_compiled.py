@@ -62,7 +62,7 @@ def pose(
 
     rewards = values if grouped or values.ndim == 1 else values[:, 0]
     # Per-sample limits are sharded as the samples are.
-    generator = jax.tree.map(lambda x: x * jnp.ones_like(rewards) if x.ndim else x, generator)
+    generator = generator.map_limits(lambda limit: limit * jnp.ones_like(rewards))
     keep = None
     if isinstance(goal, Radius | Size):
         keep = rewards != -jnp.inf

@@ -30,11 +30,10 @@ def fill_groups(request: Request, empty: Array) -> Request:
     assert isinstance(request.goal, Radius)
 
     def ones_if_empty(x: Array) -> Array:
-        return jnp.where(empty, jnp.ones_like(x), x) if jnp.ndim(x) else x
+        return jnp.where(empty, jnp.ones_like(x), x)
 
-    weights, log_weights, divergence = jax.tree.map(
-        ones_if_empty, (request.weights, request.log_weights, request.divergence)
-    )
+    weights, log_weights = jax.tree.map(ones_if_empty, (request.weights, request.log_weights))
+    divergence = request.divergence and request.divergence.map_limits(ones_if_empty)
     radius = as_float(request.goal.radius)
     return request._replace(
         values=jnp.where(empty, jnp.zeros_like(request.values), request.values),

@@ -1,6 +1,7 @@
 """What the dual needs to know about a generator."""
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -38,7 +39,7 @@ class Divergence(abc.ABC):
     @property
     def is_per_sample(self) -> bool:
         """Whether `limits` differ between samples. Only then can they exclude `ξ = 1`."""
-        return any(jnp.ndim(leaf) for leaf in jax.tree.leaves(self))
+        return any(jnp.ndim(limit) for limit in self.limits)
 
     @property
     def limits(self) -> tuple[Array | float, Array | float]:
@@ -53,6 +54,10 @@ class Divergence(abc.ABC):
     @property
     def unclipped(self) -> "Divergence":
         """The same `f` without limits laid over it."""
+        return self
+
+    def map_limits(self, function: Callable[[Array], Array]) -> "Divergence":
+        """The same divergence with `function` applied to its per-sample limits, and to no other array."""
         return self
 
     def is_valid(self, like: Array) -> ArrayLike:

@@ -1,5 +1,7 @@
 """Divergences that keep the density within a range."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -62,6 +64,10 @@ class Bounded(Divergence):
     @property
     def unclipped(self) -> Divergence:
         return self.divergence.unclipped
+
+    def map_limits(self, function: Callable[[Array], Array]) -> Divergence:
+        limits = (function(x) if jnp.ndim(x) else x for x in (self.lower, self.upper))  # type: ignore[arg-type]
+        return Bounded(self.divergence.map_limits(function), *limits)
 
     def is_valid(self, like: Array) -> ArrayLike:
         return jnp.all(self.lower <= self.upper) & self.divergence.is_valid(like)

@@ -8,7 +8,7 @@ from scipy import optimize
 
 import relent
 from fuzz import exact
-from tests.defaults.reference import distance, reference, tilted
+from tests.defaults.reference import distance, kl_ball, reference, tilted
 
 
 def test_constant_column_float32():
@@ -161,3 +161,12 @@ def test_temper_with_base_weights_over_sixty_decades(a):
         assert 1 / np.sum(weights**2 / base) == pytest.approx(0.1, rel=1e-9)
         scores = (weights / base) ** (a - 1) / (a - 1)
         assert np.ptp(scores - float(solution.multiplier) * rewards) < 1e-9 * np.ptp(scores)
+
+
+def test_the_arrays_of_a_generator_are_not_per_sample_limits():
+    own = relent.Generator(
+        jax.tree_util.Partial(lambda c, x: c.sum() * x * jnp.log(x), jnp.array([0.3, 0.7]))
+    )
+    q, base = np.float32(np.random.default_rng(0).normal(size=(3, 5))), np.ones((3, 5)) * [[1], [1], [0]]
+    solution = relent.maximize(q, 0.1, grouped=True, base_weights=base, divergence=own)
+    assert distance(solution.weights[:2], kl_ball(q[:2], 0.1)) < 1e-4
