@@ -6,11 +6,11 @@ from pathlib import Path
 
 import relent
 from relent import bregman, gaussian, online, search
-from relent.reweight import Keywords
+from relent._reweighting.verbs import Keywords
 
 PAGE = Path(__file__).with_name("api.md")
 # The methods of these classes serve the solvers, not users.
-OPAQUE = (relent.generators.Divergence, bregman.Regularizer, bregman.Domain, int, Exception)
+OPAQUE = (relent.Divergence, bregman.Regularizer, bregman.Domain, int, Exception)
 
 
 def signature(item: object) -> str:

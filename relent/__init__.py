@@ -1,14 +1,31 @@
 """Reweight samples as little as possible, so that expectations meet targets."""
 
 from relent import bregman, gaussian, online, search
-from relent.duality import dual_value, log_partition, rate_function
-from relent.errors import SolveError
-from relent.generators import KL, Alpha, Bounded, ChiSquared, Generator, Hellinger, Logit, ReverseKL
-from relent.reporting import Report, report
-from relent.reweight import maximize, solve, temper, tilt
-from relent.solution import Solution
-from relent.status import Status
-from relent.targets import Between
+from relent._divergences import (
+    KL,
+    Alpha,
+    Bounded,
+    ChiSquared,
+    Divergence,
+    Generator,
+    Hellinger,
+    Logit,
+    ReverseKL,
+)
+from relent._failure import SolveError, Status
+from relent._reweighting import (
+    Between,
+    Report,
+    Solution,
+    dual_value,
+    log_partition,
+    maximize,
+    rate_function,
+    report,
+    solve,
+    temper,
+    tilt,
+)
 
 __all__ = [
     "KL",
@@ -16,6 +33,7 @@ __all__ = [
     "Between",
     "Bounded",
     "ChiSquared",
+    "Divergence",
     "Generator",
     "Hellinger",
     "Logit",

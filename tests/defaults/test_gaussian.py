@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from relent.gaussian.verbs import maximize_roughly
 from scipy.stats import norm
 
 from relent import SolveError, Status, gaussian
 from relent.gaussian import Gaussian, Quadratic, _doubled
-from relent.gaussian.verbs import maximize_roughly
 
 TURN = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
 ZEROS, EYE = np.zeros(3), np.eye(3)

@@ -15,7 +15,7 @@ import pytest
 
 import relent
 from relent import KL, Between, Bounded
-from relent._inputs import as_array
+from relent._data.arrays import as_array
 from tests.defaults.reference import distance, kl_ball, reference, right_or_refused
 
 N = 200

@@ -11,9 +11,9 @@ from scipy import optimize
 
 import relent
 from relent import KL, Between, Bounded, SolveError
-from relent._explain import explain
-from relent._request import Request
-from relent.dual.problem import Target
+from relent._dual.problem import Target
+from relent._reweighting.messages import explain
+from relent._reweighting.request import Request
 
 N = 200
 RNG = np.random.default_rng(0)

@@ -1,0 +1,16 @@
+"""Pytrees, guarded arithmetic, control flow, derivative rules and the scalar root-finder."""
+
+from relent._base.arithmetic import (
+    divide,
+    epsilon,
+    finite_or_zero,
+    gram,
+    huge,
+    log_or_minus_inf,
+    matmul,
+    tiny,
+)
+from relent._base.derivatives import dense, is_zero, partial_jvp, with_derivative
+from relent._base.loops import iterate, when
+from relent._base.pytree import pytree, select, static
+from relent._base.root import Probe, default_tolerance, find_root

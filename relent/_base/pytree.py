@@ -1,0 +1,60 @@
+"""Frozen dataclasses that are pytrees."""
+
+import dataclasses
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+
+T = TypeVar("T")
+
+
+def static(**options: Any) -> Any:
+    """Declare a hashable field that belongs to the tree's structure, so that `jit` specializes on it."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def pytree(cls: type[T]) -> type[T]:
+    """Make `cls` a frozen dataclass and a pytree node."""
+    return _register(cls, kw_only=False)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(static,))
+def record(cls: type[T]) -> type[T]:
+    """`pytree`, built by keyword only, so that no two arrays can change places."""
+    return _register(cls, kw_only=True)
+
+
+def _register(cls: type[T], kw_only: bool) -> type[T]:
+    """Rebuilding a node does not call `__init__`.
+
+    `jax.tree_util.register_dataclass` is avoided: it can give classes of the same shape equal tree
+    structures, and `jit` then runs one class's code for another.
+    """
+    own_repr, own_eq = cls.__repr__ is not object.__repr__, cls.__eq__ is not object.__eq__
+    generated = {"init": "__init__" not in vars(cls), "repr": not own_repr, "eq": not own_eq}
+    cls = dataclasses.dataclass(frozen=True, kw_only=kw_only, **generated)(cls)
+    fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+    fixed = [field.name for field in fields if field.metadata.get("static")]
+    traced = [field.name for field in fields if field.name not in fixed]
+    keys = [jax.tree_util.GetAttrKey(name) for name in traced]
+
+    def flatten(node: T) -> tuple[list[Any], tuple[Any, ...]]:
+        return [getattr(node, name) for name in traced], tuple(getattr(node, name) for name in fixed)
+
+    def flatten_with_keys(node: T) -> tuple[list[Any], tuple[Any, ...]]:
+        children, structure = flatten(node)
+        return list(zip(keys, children, strict=True)), structure
+
+    def unflatten(structure: tuple[Any, ...], children: Any) -> T:
+        node = object.__new__(cls)
+        vars(node).update(zip(traced + fixed, (*children, *structure), strict=True))
+        return node
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+    return cls
+
+
+def select(condition: jax.Array, chosen: T, otherwise: T) -> T:
+    """`jnp.where` on every leaf of two trees of the same structure."""
+    return jax.tree.map(lambda a, b: jax.numpy.where(condition, a, b), chosen, otherwise)

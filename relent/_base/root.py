@@ -1,0 +1,120 @@
+"""A safeguarded root-finder for increasing functions, which needs no bracket and no scale."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from relent._base.arithmetic import epsilon, huge, tiny
+from relent._base.loops import iterate
+from relent._base.pytree import record
+
+
+@record
+class Probe:
+    """What one evaluation tells the root-finder.
+
+    Attributes:
+        excess: Negative if the root lies above the point. Anything else, NaN too, means below.
+        proposal: The next point by Newton's method or a better one. It may be wild or NaN.
+        done: Whether the point is good enough.
+        memo: Any pytree. The next evaluation receives it, and the last one is returned.
+    """
+
+    excess: Array
+    proposal: Array
+    done: Array
+    memo: Any
+
+
+class Root(NamedTuple):
+    """The last point evaluated, its memo, and the number of evaluations."""
+
+    point: Array
+    memo: Any
+    steps: Array
+    converged: Array
+
+
+class _Search(NamedTuple):
+    root: Root
+    trial: Array
+    lower: Array
+    upper: Array
+    last_move: Array
+    slow_steps: Array
+    growth: Array
+    going: Array
+
+
+def find_root(
+    probe: Callable[[Array, Any], Probe],
+    start: Array,
+    memo: Any,
+    *,
+    lower: ArrayLike = -jnp.inf,
+    upper: ArrayLike = jnp.inf,
+    max_steps: ArrayLike = 200,
+    wanted: ArrayLike = True,
+) -> Root:
+    """Find where an increasing function crosses zero in `(lower, upper)`, from `start`.
+
+    `probe(point, memo)` evaluates it. Proposals are followed while they stay inside the bracket and
+    their steps shrink. Otherwise the bracket is cut at its geometric middle, or pushed out by a factor
+    that squares each time, so a root of any magnitude is reached in a few tens of steps. The search
+    ends unconverged when no float is left inside the bracket, or after `max_steps`.
+
+    An array `start` is a set of independent searches; the memo's leaves then have its axes
+    first. Where `wanted` is false nothing is evaluated. The result is not differentiable.
+    """
+
+    def step(search: _Search) -> _Search:
+        point = search.trial
+        here = probe(point, search.root.memo)
+        excess, proposal, done, memo = here.excess, here.proposal, here.done, here.memo
+        low = jnp.where(excess < 0, point, search.lower)
+        high = jnp.where(excess < 0, search.upper, point)
+        move = jnp.abs(proposal - point)
+        slow_steps = jnp.where(move <= 0.5 * search.last_move, 0, search.slow_steps + 1)
+        trusted = (proposal > low) & (proposal < high) & (slow_steps < 3)
+        trial = jnp.where(trusted, proposal, _split(low, high, search.growth))
+        growth = jnp.where(trusted, search.growth, jnp.minimum(search.growth**2, huge(point) ** 0.25))
+        steps = search.root.steps + 1
+        going = ~done & (trial > low) & (trial < high) & (steps < max_steps)
+        root = Root(point, memo, steps, done)
+        # After a cut, a proposal must beat both the cut and the last proposal to be followed again.
+        last_move = jnp.fmin(move, jnp.abs(trial - point))
+        stepped = _Search(root, trial, low, high, last_move, slow_steps, growth, going)
+        return (
+            jax.tree.map(functools.partial(_update, search.going), stepped, search) if start.ndim else stepped
+        )
+
+    zero, count = jnp.zeros_like(start), jnp.zeros_like(start, dtype=jnp.int32)
+    root = Root(start, memo, count, count > 0)
+    going = (count < max_steps) & wanted
+    first = _Search(root, start, zero + lower, zero + upper, zero + jnp.inf, count, zero + 2, going)
+    return iterate(lambda search: jnp.any(search.going), step, first).root
+
+
+def _update(going: Array, new: Array, old: Array) -> Array:
+    return jnp.where(jnp.expand_dims(going, tuple(range(going.ndim, new.ndim))), new, old)
+
+
+def _split(lower: Array, upper: Array, growth: Array) -> Array:
+    """A point inside the bracket: zero if it holds both signs, else midway in magnitude."""
+    near = jnp.minimum(jnp.abs(lower), jnp.abs(upper))
+    far = jnp.maximum(jnp.abs(lower), jnp.abs(upper))
+    middle = jnp.where(far < 4 * near, near + (far - near) / 2, jnp.sqrt(near) * jnp.sqrt(far))
+    outward = jnp.where(near == 0, 1, jnp.minimum(near * growth, huge(near)))
+    inward = jnp.maximum(far / growth, tiny(near))
+    size = jnp.where(jnp.isinf(far), outward, jnp.where(near == 0, inward, middle))
+    return jnp.where((lower < 0) & (upper > 0), 0, jnp.where(upper > 0, size, -size))
+
+
+def default_tolerance(like: Array) -> float:
+    """The relative residual that counts as solved: 6.4e-6 in float32 and 1.8e-12 in float64."""
+    return float(epsilon(like) ** 0.75)

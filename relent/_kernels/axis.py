@@ -1,0 +1,50 @@
+"""Sums over samples that may be spread over devices."""
+
+from collections.abc import Hashable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from relent._base import pytree, static
+
+
+@pytree
+class Axis:
+    """Reductions over the samples, which lie along the last axis and along the mapped axis `name`.
+
+    Results keep a last axis of length 1. A leading axis, if any, holds groups.
+    """
+
+    name: Hashable | None = static(default=None)
+
+    def across(self, x: Array) -> Array:
+        """Complete a sum that each shard has made of its own samples."""
+        return x if self.name is None else jax.lax.psum(x, self.name)
+
+    def max_across(self, x: Array) -> Array:
+        """Complete a maximum that each shard has taken of its own samples."""
+        return x if self.name is None else jax.lax.pmax(x, self.name)
+
+    def sum(self, x: Array) -> Array:
+        return self.across(jnp.sum(x, axis=-1, keepdims=True))
+
+    def max(self, x: Array) -> Array:
+        return self.max_across(jnp.max(x, axis=-1, keepdims=True))
+
+    def min(self, x: Array) -> Array:
+        return -self.max_across(-jnp.min(x, axis=-1, keepdims=True))
+
+    def any(self, x: Array) -> Array:
+        """Whether any sample of any group is true, as a scalar."""
+        return self.across(jnp.any(x).astype(jnp.int32)) > 0
+
+    def total(self, x: Array) -> Array:
+        """The sum over samples, averaged over groups, as a scalar."""
+        return jnp.mean(self.sum(x))
+
+    def weigh(self, weights: Array, values: Array) -> Array:
+        """`Σ weights_i · values_i`: `(k,)` for `(n, k)` values, else as `total`."""
+        if values.ndim > weights.ndim:
+            return self.across(jnp.sum(weights[:, None] * values, axis=0))
+        return self.total(weights * values)

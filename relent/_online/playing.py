@@ -1,0 +1,186 @@
+"""A whole run of a learner, as one compiled loop."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from relent._bregman import all_finite, as_coordinates, call, explained
+from relent._data import as_array, as_float, cast_floats, owned
+from relent._failure import SolveError, concrete, is_ok, isolate, known_failure
+from relent._kernels import stored
+from relent._online.calls import call_rule
+from relent._online.explain import round_fault, start_fault
+from relent._online.learners import Learner
+from relent._online.rounds import Rule, begin
+from relent._online.runs import History, run, run_linear
+from relent._online.state import LearnerState
+from relent._online.trace import Trace
+from relent._online.vectors import as_tree, flatten, unflatten
+
+
+def play(
+    learner: Any,
+    losses: Any,
+    *,
+    loss_fn: Callable[[Any, Any], Array] | None = None,
+    start: Any = None,
+    on_failure: Literal["raise", "nan", "skip"] | None = None,
+) -> Trace:
+    """Run `learner` for `T` rounds. It works under `jit`, `vmap` and `grad`.
+
+    Args:
+        learner: The result of `mirror_descent` or `ftrl`.
+        losses: `(T, d)` linear losses. With `loss_fn`, any array or pytree of data with `T` rows.
+        loss_fn: A convex `loss_fn(x, losses[t])`, which is linearized at each iterate. Each new function
+            object compiles anew.
+        start: The first iterate; with `loss_fn` it may be a pytree. The default is the minimum of the
+            regularizer over the domain. It is needed if there is none, or if only it shows the dimension.
+        on_failure: A round with a NaN or infinite loss, or with no minimizer, never moves the iterate.
+            `"raise"` raises `relent.SolveError` if the values are concrete, and otherwise acts as `"nan"`,
+            under which the regret and its bound are NaN. `"skip"` leaves such rounds out of both. The
+            default is the learner's own choice.
+
+    >>> from relent import bregman, online
+    >>> learner = online.mirror_descent(0.5, bregman.NegativeEntropy(), bregman.Simplex())
+    >>> trace = online.play(learner, [[1, 0], [0, 1], [1, 0]])
+    >>> best = trace.best_in_hindsight
+    >>> print(best, f"{trace.regret(best):.3f} ≤ {trace.bound(best):.3f}")
+    [0. 1.] 0.622 ≤ 1.732
+    """
+    owner = getattr(getattr(learner, "update", None), "__self__", None)
+    if not isinstance(owner, Learner):
+        raise TypeError("play needs a learner from online.mirror_descent or online.ftrl itself, not a chain.")
+    rule, on_failure = owner.rule, owner.on_failure if on_failure is None else on_failure
+    if on_failure not in ("raise", "nan", "skip"):
+        raise ValueError(f"on_failure must be 'raise', 'nan' or 'skip', not {on_failure!r}.")
+    if loss_fn is None:
+        data, start = _linear_inputs(losses, start)
+    else:
+        data, start = _data_inputs(losses, start, rule)
+        loss_fn = loss_fn if isinstance(loss_fn, Partial) else Partial(loss_fn)
+
+    if loss_fn is None:
+        rule, (iterates, state, history, _) = call_rule(_run, rule, (data, None, start), 0, len(data))
+        history = history._replace(losses=data)
+    else:
+        iterates, state, history, _ = call(_run, rule, data, loss_fn, start)
+    trace = Trace(iterates, state, history, rule, skips=on_failure == "skip")
+    if on_failure != "nan" and known_failure(state.status):
+        failed = concrete(trace)
+        if on_failure == "raise" or not failed.state.started:
+            raise SolveError(explained(rule.narrowed, _fault, failed, concrete(start)), failed)
+    return trace
+
+
+def _linear_inputs(losses: Any, start: Any) -> tuple[Any, Any]:
+    # The trace keeps the losses.
+    losses, start = (
+        owned(as_array(losses, "losses")),
+        None if start is None else as_coordinates(start, "start"),
+    )
+    if np.ndim(losses) != 2 or losses.size == 0:
+        raise ValueError(
+            f"losses must have shape (rounds, coordinates), not {np.shape(losses)}. Batch with jax.vmap, and "
+            "pass loss_fn= for data of another shape."
+        )
+    if start is not None and (np.ndim(start) > 1 or np.size(start) != losses.shape[1]):
+        raise ValueError(
+            f"start must have shape {losses.shape[1:]}, like a row of losses, not {np.shape(start)}."
+        )
+    return losses, start
+
+
+def _data_inputs(data: Any, start: Any, rule: Rule) -> tuple[Any, Any]:
+    def convert(x: Any) -> Any:
+        # Integers may be labels or indices, so they are left as they are.
+        if isinstance(x, Array) or np.asarray(x).dtype.kind not in "iubc":
+            return as_coordinates(x, "the data")
+        return _as_native(np.asarray(x))
+
+    data = jax.tree.map(convert, data, is_leaf=lambda x: isinstance(x, list) and not _holds_arrays(x))
+    lengths = {np.shape(x)[:1] for x in jax.tree.leaves(data)}
+    if len(lengths) != 1 or min(lengths) in ((), (0,)):
+        raise ValueError(
+            f"The data must have one row per round in every array, but has {sorted(lengths)} rows."
+        )
+    if start is None and _dimension(rule) is None:
+        raise ValueError("With loss_fn, pass start= too: nothing else shows the shape of the iterates.")
+    return data, None if start is None else as_tree(start, "start")
+
+
+def _as_native(x: np.ndarray) -> np.ndarray:
+    """`x` in the dtype and byte order that JAX reads. Integers that would wrap are refused."""
+    narrow = x.astype(jax.dtypes.canonicalize_dtype(x.dtype.newbyteorder("=")))
+    if x.dtype.kind != "c" and not np.array_equal(narrow, x):
+        raise ValueError(
+            f"The data holds integers that do not fit {narrow.dtype}. Rescale them, or turn x64 on."
+        )
+    return narrow
+
+
+def _holds_arrays(items: list[Any]) -> bool:
+    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(items)) or not all(
+        isinstance(x, list) or np.isscalar(x) for x in items
+    )
+
+
+def _dimension(rule: Rule) -> int | None:
+    return rule.regularizer.dimension or (None if rule.domain is None else rule.domain.dimension)
+
+
+@jax.jit
+def _run(rule: Rule, data: Any, loss_fn: Any, start: Any) -> tuple[Any, LearnerState, History, Array]:
+    rule, data, start = stored((rule, data, start))
+    if loss_fn is None:
+        data = as_float(data)
+        shaped = like = data[0]
+    else:
+        floats = [x for x in jax.tree.leaves(data) if jnp.issubdtype(x.dtype, jnp.floating)]
+        dtype = flatten([jnp.zeros(1, x.dtype) for x in floats] or 0.0).dtype
+        shaped = jnp.zeros(_dimension(rule), dtype) if start is None else start
+        like = flatten(shaped)
+        data, loss_fn = cast_floats((data, loss_fn), like)
+    geometry = rule.geometry(like)
+    first = begin(rule, geometry, start, like)
+    if loss_fn is None:
+        last, iterates, history = run_linear(rule, geometry, first, data)
+    else:
+        last, iterates, history = run(
+            rule, geometry, first, data, functools.partial(_linearize, loss_fn, shaped)
+        )
+    return (
+        unflatten(iterates, shaped),
+        last._replace(point=unflatten(last.point, shaped)),
+        history,
+        last.status,
+    )
+
+
+def _linearize(loss_fn: Any, shaped: Any, x: Array, row: Any) -> tuple[Array, Array]:
+    """The loss at `x` and its gradient, which is NaN unless both are finite."""
+
+    def loss(x: Array, row: Any) -> Array:
+        value = jnp.asarray(loss_fn(unflatten(x, shaped), row))
+        if value.size != 1:
+            raise ValueError(f"loss_fn must return one number, not shape {value.shape}.")
+        return value.reshape(())
+
+    value, gradient = jax.value_and_grad(loss)(*jax.lax.stop_gradient((x, row)))
+    good = jnp.isfinite(value) & all_finite(gradient)
+    value, gradient = jax.value_and_grad(loss)(*isolate(good, (x, row)))
+    return value, jnp.where(jnp.isfinite(value), gradient, jnp.nan)
+
+
+def _fault(trace: Trace, start: Any) -> str:
+    state, losses = trace.state, as_float(trace.history.losses)
+    if not state.started:
+        start = None if start is None else flatten(start, losses.dtype)
+        return start_fault(trace.rule, start, losses[0], int(state.status))
+    index = int(np.argmin(is_ok(trace.history.statuses)))
+    return round_fault(trace.rule, losses[index], index, int(state.status))

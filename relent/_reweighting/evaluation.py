@@ -1,0 +1,116 @@
+"""Running a compiled function on a request, in the precision that its data need."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, Protocol, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from relent._data import finished, in_float64, loses_precision, owned
+from relent._dual import Stage, Target
+from relent._failure import Status
+from relent._kernels import ready_to_share
+from relent._reweighting.posing import target_slack
+from relent._reweighting.request import Request
+from relent._reweighting.rounding import note_target_rounding, round_samples
+
+# For a float64 solve whose result is rounded to float32: well below that rounding.
+_WIDENED_TOLERANCE = 1e-9
+_NOT_CONVERGED = Status.NOT_CONVERGED.value
+
+
+class _HasStatus(Protocol):
+    @property
+    def status(self) -> Array: ...
+
+
+T = TypeVar("T", bound=_HasStatus)
+
+
+def evaluate(
+    function: Callable[[Request], T], request: Request, grouped: bool, axis_name: Hashable | None
+) -> T:
+    """`function(request)`, in the dtype that JAX gives the samples.
+
+    Unless the call is traced, samples on the host are solved in float64 if they are float64, or if float32
+    does not converge, and the careful stage is compiled only if the direct one fails. The result is then
+    ready, so the caller may reuse its buffers.
+    """
+    samples = (request.values,) if request.constraints is None else (request.values, request.constraints)
+    single = not jax.enable_x64.value or all(x.dtype.itemsize <= 4 for x in samples)
+    leaves, staged = jax.tree.leaves(request), _has_stages(request)
+    if not staged and not any(isinstance(x, np.ndarray) for x in leaves):
+        return function(note_target_rounding(request) if single else request)
+    wide = any(map(loses_precision, samples))
+    if axis_name is not None or any(isinstance(x, jax.core.Tracer) for x in leaves):
+        request = round_samples(request, grouped) if wide else request
+        return function(owned(_for_float32(request) if single else request))
+
+    run = _widened if wide else _in_float32 if single else _at_once
+    result = run(function, request._replace(stage=Stage.DIRECT) if staged else request)
+    if _is_unsolved(result) and run is _in_float32 and all(isinstance(x, np.ndarray) for x in samples):
+        run = _widened
+        result = run(function, request._replace(stage=Stage.DIRECT) if staged else request)
+    if staged and _is_unsolved(result):
+        result = finished(run(function, request._replace(stage=Stage.CAREFUL)))
+    return result
+
+
+def _is_unsolved(result: _HasStatus) -> bool:
+    """Reading the status also waits until the inputs have been read."""
+    return np.asarray(result.status).item() == _NOT_CONVERGED
+
+
+def _at_once(function: Callable[[Request], T], request: Request) -> T:
+    """Even inside the caller's `jit`, so that the status can be read."""
+    shared = ready_to_share(request.values)
+    with jax.core.eval_context():
+        return function(request if shared is request.values else request._replace(values=shared))
+
+
+def _in_float32(function: Callable[[Request], T], request: Request) -> T:
+    return _at_once(function, _for_float32(request))
+
+
+def _for_float32(request: Request) -> Request:
+    return _fit_base_weights(note_target_rounding(request))
+
+
+def _has_stages(request: Request) -> bool:
+    """Whether the solver for columns will look for the multipliers."""
+    goal = request.goal
+    if not isinstance(goal, Target):
+        return request.constraints is not None
+    return request.values.ndim == 2 or goal.upper is not None
+
+
+def _widened(function: Callable[[Request], T], request: Request) -> T:
+    table = request.values if request.constraints is None else request.constraints
+    widened = request._replace(
+        values=ready_to_share(request.values.astype(float, copy=False), np.float64)
+        if isinstance(request.values, np.ndarray)
+        else request.values,
+        tolerance=_WIDENED_TOLERANCE if request.tolerance is None else request.tolerance,
+        slack=target_slack(len(table), table.dtype, np.float32),
+    )
+    return in_float64(function, widened)
+
+
+def _fit_base_weights(request: Request) -> Request:
+    """`request` with float64 base weights in a form that float32 can hold. Their scale is free."""
+    weights, logs = request.weights, request.log_weights
+    if _is_float64(weights):
+        weights = weights / np.max(weights, -1, keepdims=True, where=np.isfinite(weights), initial=1e-300)
+        if not np.any((weights > 0) & (weights < 1e-30)):
+            return request._replace(weights=weights)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return request._replace(weights=None, log_weights=np.log(weights))
+    if _is_float64(logs):
+        top = np.max(logs, -1, keepdims=True, where=np.isfinite(logs), initial=-1e300)
+        return request._replace(log_weights=np.maximum(logs - top, np.where(np.isfinite(logs), -1e38, logs)))
+    return request
+
+
+def _is_float64(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype == np.float64

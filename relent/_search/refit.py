@@ -1,0 +1,126 @@
+"""One policy update: reweight the samples, then fit a Gaussian to them."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from relent._base import finite_or_zero, matmul, select
+from relent._data import Layout, as_array, as_float, as_number, axes_of, owned
+from relent._failure import SolveError
+from relent._gaussian import Gaussian, assemble, factors
+from relent._reweighting import Solution, maximize, solve
+
+_PER_SAMPLE = {"base_weights", "base_log_weights", "subject_to", "divergence"}
+
+
+def update(
+    policy: Gaussian,
+    samples: Any,
+    rewards: Any,
+    radius: Any = None,
+    *,
+    target: Any = None,
+    covariance_rate: Any = None,
+    **options: Any,
+) -> tuple[Gaussian, Solution]:
+    """Reweight `samples` by their `rewards`, and fit `policy` to the weighted samples.
+
+    With weighted mean `m` and covariance `S`, a step `s = m − policy.mean` and a rate `r`, the new
+    policy has mean `m` and covariance `(1 − r)·policy.covariance + r·S + r(1 − r)·ssᵀ`, that of a
+    mixture of old and new. It is differentiable in every input. A failed solve raises `SolveError`;
+    under `jit` or `vmap`, or with another `on_failure`, it leaves the policy as it was.
+
+    Args:
+        policy: The Gaussian that drew the samples. Its dtype and its form, full or diagonal, are kept.
+        samples: Shape `(n, d)`. The first axis may be sharded.
+        rewards: Shape `(n,)`.
+        radius: The weights' divergence, as in `relent.maximize`. It is 0.5 unless `target` is given.
+        target: The expected reward to reach instead, as in `relent.solve`.
+        covariance_rate: `r`, from 0 to 1. At 1 this is the maximum-likelihood fit, which collapses when
+            repeated. The default is `e / (e + p)`, for an effective sample size `e` and `p` numbers in
+            the policy, and keeps the covariance positive definite however few the samples.
+        options: The keywords of `relent.maximize` or `relent.solve`, `axis_name` included.
+
+    Returns:
+        The new policy, and the `Solution` that holds the weights.
+
+    >>> policy = Gaussian([0.0], [1.0])
+    >>> samples = policy.sample(jax.random.key(0), 100_000)
+    >>> policy, solution = update(policy, samples, samples[:, 0], radius=0.5)
+    >>> round(float(policy.mean[0]), 1), round(float(solution.divergence), 6)
+    (1.0, 0.5)
+    """
+    if not isinstance(policy, Gaussian):
+        raise TypeError(f"policy must be a gaussian.Gaussian, not {type(policy).__name__}.")
+    if radius is not None and target is not None:
+        raise ValueError("Give radius or target, not both.")
+    given, rows = rewards, axes_of(samples, "samples")[:1]
+    policy, samples, rewards = owned((policy, as_array(samples, "samples"), as_array(rewards, "rewards")))
+    if np.shape(samples)[1:] != policy.mean.shape:
+        raise ValueError(f"samples must have shape (n, {policy.dimension}), not {np.shape(samples)}.")
+    if np.shape(rewards) != (len(samples),):
+        raise ValueError(
+            f"rewards must have shape {(len(samples),)}, one for each sample, not {np.shape(rewards)}."
+        )
+    layout = Layout(given, "rewards", np.shape(rewards))
+    samples = layout.align(samples, rows, "samples")
+    if covariance_rate is not None:
+        covariance_rate = as_number(covariance_rate, "covariance_rate")
+        if not isinstance(covariance_rate, jax.core.Tracer) and not 0 <= covariance_rate <= 1:
+            raise ValueError(f"covariance_rate must be between 0 and 1, not {covariance_rate}.")
+
+    reweight, goal = (maximize, 0.5 if radius is None else radius) if target is None else (solve, target)
+    checked, finite = _spread_nan(samples, rewards)
+    if isinstance(rewards, np.ndarray) and not isinstance(finite, jax.core.Tracer):
+        # Rewards on the host stay there, where the solver can read them in float64 and see their index.
+        spoilt = np.where(np.asarray(finite) | (rewards == -np.inf), 0, np.nan).astype(rewards.dtype)
+        checked = (given.astype(rewards.dtype) if layout.axes else rewards) + spoilt
+    elif layout.axes and options.keys() & _PER_SAMPLE:
+        raise ValueError(
+            "Under jit, vmap or grad, update cannot match other arguments to the index of rewards. Put them "
+            "in one order, and pass rewards.to_numpy()."
+        )
+    try:
+        solution = reweight(checked, goal, **options)
+    except SolveError as error:
+        if not finite.all():
+            error.add_note("Some samples are not finite, and their rewards were taken as NaN.")
+        raise
+    return _refit(
+        policy, samples, solution.weights, solution.ok, covariance_rate, options.get("axis_name")
+    ), solution
+
+
+@jax.jit
+def _spread_nan(samples: Array, rewards: Array) -> tuple[Array, Array]:
+    """`rewards` with NaN where the sample is not finite, and which samples are finite.
+
+    The solve then fails, unless that sample is padding.
+    """
+    rewards, finite = as_float(rewards), jnp.all(jnp.isfinite(samples), axis=1)
+    return jnp.where(finite | (rewards == -jnp.inf), rewards, jnp.nan), finite
+
+
+@functools.partial(jax.jit, static_argnames="axis_name")
+def _refit(
+    policy: Gaussian, samples: Array, weights: Array, ok: Array, rate: Any, axis_name: Any
+) -> Gaussian:
+    def total(part: Array) -> Array:
+        return part if axis_name is None else jax.lax.psum(part, axis_name)
+
+    dtype, old = policy.mean.dtype, policy.covariance
+    weights = jnp.where(ok, as_float(weights, dtype), 0)
+    offsets = finite_or_zero(as_float(samples, dtype)) - policy.mean[None]
+    step = total(matmul(weights, offsets))
+    fitted = total(factors.scatter(offsets - step[None], weights, old))
+    if rate is None:
+        free = len(step) + (len(step) if old.ndim == 1 else len(step) * (len(step) + 1) // 2)
+        rate = 1 / (1 + float(free) * total(jnp.sum(weights**2)))
+    rate = as_float(rate, dtype)
+    between = step**2 if old.ndim == 1 else jnp.outer(step, step)
+    covariance = (1 - rate) * (old + rate * between) + rate * (fitted + fitted.T) / 2
+    return select(ok, assemble(policy.mean + step, covariance), policy)

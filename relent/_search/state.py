@@ -1,0 +1,75 @@
+"""What a strategy carries between generations, and what it reports about one."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from relent._base import pytree
+from relent._gaussian import Gaussian, factors
+from relent._search import parameters as _parameters
+
+
+@pytree
+class State:
+    """The state of a search: a pytree of arrays, which can be saved and resumed exactly.
+
+    Attributes:
+        mean: The answer so far, shaped like the `mean` given to `init`.
+        best: The candidate with the highest reward seen. If rewards are noisy, it was lucky.
+        best_reward: Its reward, or `−inf` before any episode has succeeded.
+        generation: The number of generations told.
+        factor: The covariance's lower Cholesky factor `(d, d)`, or the deviations `(d,)`.
+        scale_path: The recent whitened steps of the mean, whose length controls the step size.
+        shape_path: The same over a longer time, along which the covariance is stretched.
+        peak_entropy: The highest entropy so far, up to which a plateau widens the search.
+    """
+
+    mean: Any
+    best: Any
+    best_reward: Array
+    generation: Array
+    factor: Array
+    scale_path: Array
+    shape_path: Array
+    peak_entropy: Array
+
+    @property
+    def policy(self) -> Gaussian:
+        """The search distribution, over the parameters flattened in the order of `jax.tree.leaves`."""
+        return Gaussian(_parameters.flatten(self.mean), factors.product(self.factor, self.factor.T))
+
+    @property
+    def std(self) -> Any:
+        """Each parameter's deviation, shaped like `mean`."""
+        flat = self.factor if self.factor.ndim == 1 else jnp.linalg.norm(self.factor, axis=1)
+        return _parameters.unflatten(flat, self.mean)
+
+
+@pytree
+class Info:
+    """One generation. In `Result.history` every attribute has a leading axis of generations.
+
+    Attributes:
+        rewards: The candidates' rewards, with `−inf` for those that failed.
+        mean_reward: Their mean without the failures, or `−inf` if all failed.
+        best_reward: The highest of them.
+        failures: The number of episodes whose reward was NaN or `−inf`.
+        episodes: The number of episodes used so far.
+        divergence: That of the candidates' weights from uniform. It is the radius, or less with ties.
+        effective_size: `1 / Σ weights²`.
+        entropy: That of the search distribution after the update.
+        trust: The share of the step that came from a model, from 0 to 1. Only `More` has one.
+        status: The `relent.Status` of the reweighting. Unless it is ok, the policy did not move.
+    """
+
+    rewards: Array
+    mean_reward: Array
+    best_reward: Array
+    failures: Array
+    episodes: Array
+    divergence: Array
+    effective_size: Array
+    entropy: Array
+    trust: Array
+    status: Array

@@ -1,0 +1,115 @@
+"""Reading what `tell` is given."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from relent._base import finite_or_zero
+from relent._data import Layout, as_array, as_float, axes_of, is_plain, owned
+from relent._kernels import stored
+from relent._search.shaping import gaps_to_best, typical_gap
+from relent._search.state import State
+
+# Rewards up to this size, with gaps of at least its inverse, need no other unit. Most are so.
+_ORDINARY = 1e18
+
+
+class Rewards(NamedTuple):
+    """`(n,)` rewards in the search's dtype, in three forms, since one may not hold all that they say.
+
+    Attributes:
+        values: The rewards themselves. A finite one stays finite.
+        centred: The same, up to an offset and a unit.
+        order: An increasing function of them that keeps distinct ones apart.
+    """
+
+    values: Array
+    centred: Array
+    order: Array
+
+
+class Told(NamedTuple):
+    """Finite `(n, d)` candidates, which of them were given so, and rewards with `−inf` for failures."""
+
+    rows: Array
+    known: Array
+    rewards: Rewards
+
+
+def layout_of(samples: Any) -> Layout:
+    """The row labels of the candidates, to which the other arguments of `tell` are matched."""
+    labelled = (leaf for leaf in jax.tree.leaves(samples) if not is_plain(leaf))
+    return Layout(next(labelled, 0), "samples", ())
+
+
+def read(
+    state: State, samples: Any, rewards: Any, population: int, layout: Layout | None = None
+) -> tuple[list[Any], Any]:
+    """Check the shapes, and give the arguments of `clean` in a form that `jit` takes."""
+    leaves, structure = jax.tree.flatten(state.mean)
+    try:
+        parts = [as_array(part, "samples") for part in structure.flatten_up_to(samples)]  # type: ignore[attr-defined]
+    except ValueError as error:
+        raise ValueError(f"samples must be like the result of ask. {error}") from None
+    for part, leaf in zip(parts, leaves, strict=True):
+        if np.shape(part) != (population, *leaf.shape):
+            raise ValueError(
+                f"samples must be the whole population, of shape {(population, *leaf.shape)}, not "
+                f"{np.shape(part)}. Give a NaN reward to a candidate that could not be run."
+            )
+    # Even float64 rounds large integers.
+    whole = type(rewards) is np.ndarray and rewards.dtype.kind in "iu"
+    numbers = rewards if whole else as_array(rewards, "rewards")
+    if np.shape(numbers) != (population,):
+        raise ValueError(
+            f"rewards must have one number for each sample, shape {(population,)}, not {np.shape(numbers)}."
+        )
+    if isinstance(numbers, Array):
+        return owned(parts), numbers
+    if axes := axes_of(rewards, "rewards"):
+        numbers = (layout or layout_of(samples)).align(numbers, axes, "rewards")
+    with np.errstate(all="ignore"):
+        return owned(parts), _narrow(numbers if whole else numbers.astype(float), state.factor.dtype)
+
+
+def clean(state: State, parts: list[Any], rewards: Array, usable: Array | bool = True) -> Told:
+    """The generation in the state's dtype. A candidate that is not finite, or not `usable`, has failed."""
+    dtype = state.factor.dtype
+    rows = jnp.concatenate([as_float(part, dtype).reshape(len(part), -1) for part in parts], axis=1)
+    if rewards.ndim == 2:
+        forms = Rewards(*rewards)
+    elif jnp.issubdtype(rewards.dtype, jnp.integer) or rewards.dtype.itemsize > dtype.itemsize:
+        forms = Rewards(*_narrow(stored(rewards), dtype))
+    else:
+        forms = Rewards(*[as_float(stored(rewards), dtype)] * 3)
+    known = usable & jnp.all(jnp.isfinite(rows), axis=1)
+    succeeded = known & (forms.values > -jnp.inf)
+    return Told(finite_or_zero(rows), known, Rewards(*(jnp.where(succeeded, x, -jnp.inf) for x in forms)))
+
+
+def _narrow(rewards: Any, dtype: DTypeLike) -> Any:
+    """The `(3, n)` forms of integers or wider floats. NumPy's stay on the host, which always has float64."""
+    xp, limits = rewards.__array_namespace__(), jnp.finfo(dtype)
+    ordered = xp.sort(rewards)
+    order = ordered.searchsorted(rewards)
+    if rewards.dtype.kind in "iu":
+        # The difference may wrap around, and is right again when read without a sign.
+        gaps = (rewards.max() - rewards).astype(f"u{rewards.dtype.itemsize}")
+        return xp.asarray([rewards.astype(dtype), -gaps.astype(dtype), order.astype(dtype)])
+    if xp is np and ordered[0] > -_ORDINARY and ordered[-2] + 1 / _ORDINARY < ordered[-1] < _ORDINARY:
+        return np.array([rewards, (rewards - ordered[-1]) / 2, order], dtype)
+
+    finite = xp.isfinite(rewards)
+    gaps = gaps_to_best(rewards, finite)
+    # `More` compares generations, so the unit is 1 if possible, and else one of a few powers of two.
+    exponent = xp.frexp(typical_gap(gaps, 0.25))[1]
+    root = xp.ldexp(
+        xp.ones((), gaps.dtype), -((exponent + limits.maxexp // 2) // limits.maxexp) * (limits.maxexp // 2)
+    )
+    largest = float(limits.max)
+    both = xp.minimum(xp.maximum(xp.asarray([rewards, gaps * root * root]), -largest), largest)
+    return xp.concatenate([xp.where(finite[None], both, rewards[None]), order[None]], dtype=dtype)

@@ -1,0 +1,29 @@
+"""Episode-based policy search by relative entropy. Everything here maximizes."""
+
+from relent._search import (
+    ContextualReps,
+    ContextualState,
+    Info,
+    More,
+    MoreState,
+    Reps,
+    Result,
+    State,
+    default_strategy,
+    run,
+    update,
+)
+
+__all__ = [
+    "ContextualReps",
+    "ContextualState",
+    "Info",
+    "More",
+    "MoreState",
+    "Reps",
+    "Result",
+    "State",
+    "default_strategy",
+    "run",
+    "update",
+]
