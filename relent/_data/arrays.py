@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import narwhals.stable.v2 as nw
 import numpy as np
 from jax import Array
-from jax.typing import DTypeLike
 
+from relent._data.dtypes import as_float
 from relent._data.tables import columns_of, series_of
 
 _NUMBERS = float, int, np.floating, np.integer
@@ -70,26 +70,6 @@ def as_number(data: Any, argument: str) -> Any:
     if number.ndim:
         raise ValueError(f"{argument} must be one number, not shape {np.shape(number)}. Batch with jax.vmap.")
     return number if isinstance(number, Array) else float(number)
-
-
-def as_float(x: Any, dtype: DTypeLike | None = None) -> Array:
-    """`x` as a JAX array of `dtype`. By default floats keep their dtype, and half precision is widened."""
-    x = jnp.asarray(x)
-    if jnp.issubdtype(x.dtype, jnp.complexfloating):
-        raise ValueError("Complex numbers cannot be used here. Pass real and imaginary parts as columns.")
-    if dtype is None:
-        is_float = jnp.issubdtype(x.dtype, jnp.floating)
-        dtype = (x.dtype if x.dtype.itemsize >= 4 else jnp.float32) if is_float else float
-    return jax.lax.convert_element_type(x, jax.dtypes.canonicalize_dtype(dtype))
-
-
-def cast_floats(tree: Any, like: Array) -> Any:
-    """A user's own tree with its floats in the dtype of `like`. Integers may be indices, and stay so."""
-
-    def cast(x: Any) -> Any:
-        return as_float(x, like.dtype) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x
-
-    return jax.tree.map(cast, tree)
 
 
 def quote(names: Sequence[Any], most: int = 12) -> str:
