@@ -10,7 +10,8 @@ from relent._base.arithmetic import (
     matmul,
     tiny,
 )
+from relent._base.compensated import leading_bits, two_sum
 from relent._base.derivatives import dense, is_zero, partial_jvp, with_derivative
 from relent._base.loops import iterate, when
-from relent._base.pytree import pytree, select, static
+from relent._base.pytree import pytree, record, select, static
 from relent._base.root import Probe, default_tolerance, find_root

@@ -3,13 +3,7 @@
 from relent._data.arrays import as_array, as_kept, as_number, quote, shorten
 from relent._data.dtypes import as_float, cast_floats, is_weak, working_dtype
 from relent._data.labels import Axes, Labels, Layout, axes_of, named_entries
-from relent._data.precision import finished, in_float64, is_traced, loses_precision, owned
+from relent._data.precision import finished, in_float64, loses_precision, owned
 from relent._data.tables import Names, is_plain
-from relent._data.vectors import (
-    as_coordinates,
-    as_vector,
-    count_parameters,
-    flatten,
-    is_list_of_numbers,
-    unflatten,
-)
+from relent._data.tracing import eagerly, is_traced, is_tracer
+from relent._data.vectors import as_floats, as_vector, flatten, is_list_of_numbers, unflatten

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -11,6 +10,7 @@ from jax import Array
 
 from relent._data.dtypes import as_float
 from relent._data.tables import columns_of, series_of
+from relent._data.tracing import holds_tracer
 
 _NUMBERS = float, int, np.floating, np.integer
 # Rounding to float64 may move numbers by at most this share of their spread.
@@ -32,7 +32,7 @@ def as_array(data: Any, argument: str, sample_axis: int = 0) -> Any:
     if isinstance(data, Array):
         return data
     if isinstance(data, list | tuple):
-        if _holds_tracer(data):
+        if holds_tracer(data):
             return jnp.stack([as_float(as_array(item, argument)) for item in data])
         if any(map(_is_more_than_numbers, {type(row): row for row in data}.values())):
             # NumPy would drop the rows' masks and categories.
@@ -162,13 +162,6 @@ def _stack(columns: list[Any], argument: str) -> Any:
         raise ValueError(
             f"{argument} must have columns of one length, but their shapes are [{quote(shapes)}]."
         )
-    if _holds_tracer(columns):
+    if holds_tracer(columns):
         return jnp.stack([as_float(column) for column in columns], axis=1)
     return as_array(np.stack(columns).T, argument)
-
-
-def _holds_tracer(items: Sequence[Any]) -> bool:
-    kinds = set(map(type, items))
-    if any(issubclass(kind, jax.core.Tracer) for kind in kinds):
-        return True
-    return bool(kinds & {list, tuple}) and any(_holds_tracer(x) for x in items if isinstance(x, list | tuple))

@@ -5,11 +5,11 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-import jax.extend.core
 import numpy as np
 
 from relent._data.arrays import as_array, as_number, quote
 from relent._data.tables import Names, column_names, columns_of, entries_of, index_of, is_plain, series_of
+from relent._data.tracing import is_transformed
 
 _BY_HAND = "Use .reindex() to match them by label, or .to_numpy() to match them by position."
 
@@ -147,7 +147,7 @@ class Layout:
         Its columns need not be tracers then: `vmap` also rebuilds the arguments that it does not map.
         """
         keys = _sorted_keys(self._data)
-        if keys is not None and len(keys) > 1 and keys == list(self._data) and _is_transformed():
+        if keys is not None and len(keys) > 1 and keys == list(self._data) and is_transformed():
             raise ValueError(
                 f"{self.argument} is a dict, whose keys jit, vmap and grad sort, so {consequence}. {remedy} "
                 f"{self.argument} as a collections.OrderedDict, which keeps its order."
@@ -220,10 +220,3 @@ def _sorted_keys(data: Any) -> list[Any] | None:
         return sorted(data)
     except TypeError:
         return None
-
-
-def _is_transformed() -> bool:
-    """Whether this call runs inside `jit`, `vmap`, `grad` or another of JAX's transformations."""
-    state = jax.extend.core.get_opaque_trace_state()
-    with jax.core.eval_context():
-        return state != jax.extend.core.get_opaque_trace_state()

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from relent._data.tracing import eagerly, is_tracer
 from relent._kernels import float64_device
 
 T = TypeVar("T")
@@ -18,25 +19,20 @@ def loses_precision(array: Any) -> bool:
     return type(array) is np.ndarray and array.dtype.char == "d" and not jax.enable_x64.value
 
 
-def is_traced(tree: Any) -> bool:
-    """Whether any leaf is a tracer."""
-    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(tree))
-
-
 def in_float64(function: Callable[..., T], *arguments: Any) -> T:
     """`function(*arguments)`, compiled with x64 on and finished, with its floats rounded to float32.
 
     No argument may be traced: JAX transforms and lowers a trace after this context has ended. For the same
     reason the call runs at once, even inside the caller's `jit`. Each `function` object compiles anew.
     """
-    with jax.core.eval_context(), jax.enable_x64(True), jax.default_device(float64_device()):
+    with eagerly(), jax.enable_x64(True), jax.default_device(float64_device()):
         return finished(_narrowed(function)(*arguments))
 
 
 def finished(result: T) -> T:
     """The `result` of one compiled call, once that has read its inputs. JAX reads NumPy's buffers late."""
     first = jax.tree.leaves(result)[0]
-    if not isinstance(first, jax.core.Tracer):
+    if not is_tracer(first):
         first.block_until_ready()
     return result
 

@@ -13,7 +13,8 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import DTypeLike
 
 from relent._data.arrays import as_array
-from relent._data.dtypes import as_float, working_dtype
+from relent._data.dtypes import as_float, is_weak, working_dtype
+from relent._data.precision import owned
 
 _HOST = np.ndarray, np.generic
 
@@ -37,6 +38,18 @@ def as_vector(data: Any, argument: str) -> Any:
             "Batch with jax.vmap, or ravel a matrix that is one point."
         )
     return vector
+
+
+def as_floats(**arguments: Any) -> list[Array]:
+    """Copies of the arguments in one `working_dtype`. Lists and integers follow the arrays of floats."""
+    arrays = [owned(as_array(data, name)) for name, data in arguments.items()]
+    typed = [
+        as_float(array)
+        for array, data in zip(arrays, arguments.values(), strict=True)
+        if hasattr(data, "dtype") and jnp.issubdtype(data.dtype, jnp.floating) and not is_weak(data)
+    ]
+    dtype = working_dtype(*(typed or arrays))
+    return [as_float(array, dtype) for array in arrays]
 
 
 def is_list_of_numbers(node: Any, is_number: Callable[[Any], bool] = np.isscalar) -> bool:
@@ -68,6 +81,5 @@ def unflatten(vectors: Array, like: Any) -> Any:
     leaves, structure = jax.tree.flatten(like)
     shapes = [np.shape(leaf) for leaf in leaves]
     parts = jnp.split(vectors, list(itertools.accumulate(map(math.prod, shapes[:-1]))), axis=-1)
-    return structure.unflatten(
-        part.reshape(vectors.shape[:-1] + shape) for part, shape in zip(parts, shapes, strict=True)
-    )
+    parts = [part.reshape(vectors.shape[:-1] + shape) for part, shape in zip(parts, shapes, strict=True)]
+    return jax.tree.unflatten(structure, parts)

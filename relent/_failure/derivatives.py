@@ -5,7 +5,7 @@ A failed member of a batch then has NaN derivatives where it is used and zero wh
 """
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import jax
@@ -36,6 +36,14 @@ def spoil(
     return _spoil(axis_name, ok, outputs, floats, fill)
 
 
+def mask_tangent(mask: Callable[[Array], Array], tangent: Array) -> Array:
+    """`mask(tangent)`, for an elementwise `mask` that tests its argument. Reverse mode masks the cotangent.
+
+    Such a map is not linear. Declaring it a symmetric linear solve lets JAX transpose it all the same.
+    """
+    return jax.lax.custom_linear_solve(lambda x: x, tangent, lambda _, x: mask(x), symmetric=True)
+
+
 def _is_float(x: Any) -> bool:
     return jnp.issubdtype(jnp.result_type(x), jnp.floating)
 
@@ -59,13 +67,8 @@ def _spoil_jvp(
         tie = functools.reduce(jnp.add, [x.astype(output.dtype) for x in motions]) if motions else 0.0
         # Under `shard_map`, what the solve closes over must vary between shards as the output does.
         sound = ok | jnp.zeros_like(output, dtype=bool)
-
-        def nan_unless_zero(_: Any, x: Array) -> Array:
-            return jnp.where(sound | (x == 0), x, jnp.nan)
-
-        # Declaring the map a linear solve lets JAX transpose it, although it tests for zero.
-        return jax.lax.custom_linear_solve(
-            lambda x: x, tangent + jnp.where(ok, 0, tie), nan_unless_zero, symmetric=True
+        return mask_tangent(
+            lambda x: jnp.where(sound | (x == 0), x, jnp.nan), tangent + jnp.where(ok, 0, tie)
         )
 
     return _spoil(axis_name, *primals), jax.tree.map(spoiled, primals[1], tangents[1])

@@ -6,25 +6,39 @@ search for λ is held fixed, and the formulas are those for full matrices, which
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
 
-from relent._base import dense, divide, matmul, partial_jvp, select, with_derivative
+from relent._base import dense, divide, matmul, partial_jvp, record, select, with_derivative
 from relent._data import as_float
-from relent._failure import Status, is_ok, isolate, spoil
-from relent._gaussian import factors
+from relent._failure import Status, is_ok, isolate, spoil, verdict
 from relent._gaussian.distribution import Gaussian, assemble
+from relent._gaussian.factors import (
+    as_full,
+    cholesky,
+    congruent,
+    from_diagonal,
+    identity_like,
+    invert_factor,
+    log_determinant,
+    matrix_product,
+    matvec,
+)
 from relent._gaussian.quadratic import Quadratic
-from relent._gaussian.search import Found, Question, search
+from relent._gaussian.settings import Settings
+from relent._gaussian.solver import Found, find_tilt
 from relent._gaussian.tilted import Tilted
 from relent._kernels import stored
 
+T = TypeVar("T")
 
-class Outcome(NamedTuple):
+
+@record
+class Outcome:
     """A tilt, ψ at its multiplier and ψ* at its mean. The rest is as in `Found`."""
 
     tilted: Tilted
@@ -34,7 +48,8 @@ class Outcome(NamedTuple):
     status: Array
 
 
-class _Framed(NamedTuple):
+@record
+class _Framed:
     """A problem in a frame: μ's covariance and mean, and the reward's `h`, `g` and level."""
 
     covariance: Array
@@ -44,7 +59,8 @@ class _Framed(NamedTuple):
     level: Array
 
 
-class _Moments(NamedTuple):
+@record
+class _Moments:
     """A tilt in a frame."""
 
     centre: Array
@@ -55,35 +71,37 @@ class _Moments(NamedTuple):
 
 
 @functools.cache
-def compiled(question: Question, to_base: bool) -> Callable[[Gaussian, Quadratic, Any], Outcome]:
-    """The function that tilts a policy by a reward until the quantity named in `question` equals a goal."""
+def compiled(settings: Settings, to_base: bool) -> Callable[[Gaussian, Quadratic, Array], Outcome]:
+    """The function that tilts a policy by a reward until the quantity named in `settings` equals a goal."""
 
     @jax.jit
     def tilt(policy: Gaussian, reward: Quadratic, goal: Array) -> Outcome:
         policy, reward, goal = jax.tree.map(lambda x: as_float(x, policy.mean.dtype), (policy, reward, goal))
         if 2 in (policy.covariance.ndim, reward.matrix.ndim):
-            covariance = factors.dense(policy.covariance)
+            covariance = as_full(policy.covariance)
             policy = assemble(policy.mean, covariance / 2 + covariance.T / 2)
-            reward = Quadratic(factors.dense(reward.matrix), reward.vector, reward.constant)
-        return _outcome(question, to_base, *stored((policy, reward, goal)))
+            reward = Quadratic(as_full(reward.matrix), reward.vector, reward.constant)
+        return _outcome(settings, to_base, *stored((policy, reward, goal)))
 
     return tilt
 
 
-def _outcome(question: Question, to_base: bool, policy: Gaussian, reward: Quadratic, goal: Array) -> Outcome:
+def _outcome(settings: Settings, to_base: bool, policy: Gaussian, reward: Quadratic, goal: Array) -> Outcome:
     inputs = policy, reward, goal
-    found = search(question, *stop_gradient(inputs))
+    found = find_tilt(settings, *stop_gradient(inputs))
     solved = is_ok(found.status)
-    status = jnp.where(solved & ~found.fits, Status.NOT_CONVERGED.value, found.status)
+    status = jnp.where(solved & ~found.fits, verdict(converged=False), found.status)
 
     policy, reward, goal = isolate(solved, inputs)
     framed, multiplier = _framed(policy, reward, found), goal
-    if question.kind != "multiplier":
-        rule = functools.partial(_multiplier_rule, question.kind == "target")
-        multiplier = with_derivative(rule, (framed, goal, found), found.tilt.multiplier)
-    moments, (centre, axes, _) = _moments(framed, multiplier, found), found.frame
-    tilted = centre + factors.apply(axes, moments.centre), factors.congruent(moments.covariance, axes.T)
-    answer = assemble(*_with_value(found.policy, tilted)), multiplier, moments.divergence, moments.mean
+    if settings.kind != "multiplier":
+        rule = functools.partial(_multiplier_rule, settings.kind == "target")
+        multiplier = with_derivative(rule, (framed, goal, found), found.attempt.tilt.multiplier)
+    moments, frame = _moments(framed, multiplier, found), found.attempt.frame
+    mean = frame.centre + matvec(frame.axes, moments.centre)
+    formulas = mean, congruent(moments.covariance, frame.axes.T)
+    gaussian = assemble(*_with_value((found.attempt.mean, found.covariance), formulas))
+    answer = gaussian, multiplier, moments.divergence, moments.mean
 
     if to_base:
         zero = jnp.zeros_like(goal)
@@ -94,26 +112,38 @@ def _outcome(question: Question, to_base: bool, policy: Gaussian, reward: Quadra
     log_partition = spoil(solved, moments.log_partition, inputs, jnp.where(diverges, jnp.inf, jnp.nan))
     rate = spoil(solved, moments.divergence, inputs)
     rate = jnp.where(found.status == Status.INFEASIBLE.value, jnp.inf, rate)
-    return Outcome(Tilted(*answer, status), log_partition, rate, found.valid, found.status)
+    gaussian, multiplier, divergence, mean = answer
+    tilted = Tilted(policy=gaussian, multiplier=multiplier, divergence=divergence, mean=mean, status=status)
+    return Outcome(
+        tilted=tilted, log_partition=log_partition, rate=rate, valid=found.valid, status=found.status
+    )
 
 
 def _framed(policy: Gaussian, reward: Quadratic, found: Found) -> _Framed:
-    (centre, axes, duals), spectrum = found.frame, found.reading.spectrum
+    """The diagonal problem that was solved, with the derivatives of the full one."""
+    frame, spectrum = found.attempt.frame, found.attempt.restated.spectrum
     matrix = reward.matrix + reward.matrix.T
-    half = reward.vector + factors.apply(matrix, centre) / 2
+    added_slope = matvec(matrix, frame.centre)
     formulas = _Framed(
-        factors.congruent(policy.covariance, duals),
-        factors.apply(duals.T, policy.mean - centre),
-        -factors.congruent(matrix, axes),
-        factors.apply(axes.T, reward.vector + factors.apply(matrix, centre)),
-        matmul(centre, half) + reward.constant,
+        covariance=congruent(policy.covariance, frame.duals),
+        origin=matvec(frame.duals.T, policy.mean - frame.centre),
+        curvature=-congruent(matrix, frame.axes),
+        slope=matvec(frame.axes.T, reward.vector + added_slope),
+        level=matmul(frame.centre, reward.vector + added_slope / 2) + reward.constant,
     )
-    curvature = factors.from_diagonal(spectrum.curvature, axes)
-    values = _Framed(factors.identity(axes), spectrum.origin, curvature, spectrum.slope, spectrum.level.high)
+    values = _Framed(
+        covariance=identity_like(frame.axes),
+        origin=spectrum.origin,
+        curvature=from_diagonal(spectrum.curvature, frame.axes),
+        slope=spectrum.slope,
+        level=spectrum.level.high,
+    )
     return _with_value(values, formulas)
 
 
-def _multiplier_rule(by_target: bool, inputs: Any, multiplier: Array, tangents: Any) -> Array:
+def _multiplier_rule(
+    by_target: bool, inputs: tuple[_Framed, Array, Found], multiplier: Array, tangents: Any
+) -> Array:
     """The change of λ that keeps the goal met."""
     framed, goal, found = inputs
 
@@ -127,35 +157,40 @@ def _multiplier_rule(by_target: bool, inputs: Any, multiplier: Array, tangents: 
 
 
 def _moments(framed: _Framed, multiplier: Array, found: Found) -> _Moments:
-    (base, origin, curvature, slope, level), spectrum, tilt = framed, found.reading.spectrum, found.tilt
+    """The tilt that adds `λh` to the precision and `λg` to the precision times the mean."""
+    base, origin, curvature, slope = framed.covariance, framed.origin, framed.curvature, framed.slope
+    spectrum, tilt = found.attempt.restated.spectrum, found.attempt.tilt
     base_precision, base_log_determinant = _inverse(base)
-    precision = factors.from_diagonal(tilt.precision, base)
+    precision = from_diagonal(tilt.precision, base)
     covariance, log_determinant = _inverse(_with_value(precision, base_precision + multiplier * curvature))
-    centre = factors.apply(covariance, factors.apply(base_precision, origin) + multiplier * slope)
-    shift = factors.apply(covariance, multiplier * (slope - factors.apply(curvature, origin)))
-    distance = matmul(shift, factors.apply(base_precision, shift))
-    at_centre = level + matmul(centre, slope - factors.apply(curvature, centre) / 2)
+    centre = matvec(covariance, matvec(base_precision, origin) + multiplier * slope)
+    shift = matvec(covariance, multiplier * (slope - matvec(curvature, origin)))
+    distance = matmul(shift, matvec(base_precision, shift))
+    at_centre = framed.level + matmul(centre, slope - matvec(curvature, centre) / 2)
 
     # tr X − log det X has the gradient I − X⁻¹, which for the ratio X of the covariances does not cancel.
-    ratio = factors.product(base_precision, covariance)
-    spread = _with_gradient(-multiplier * factors.product(base, curvature), ratio)
+    ratio = matrix_product(base_precision, covariance)
+    spread = _with_gradient(-multiplier * matrix_product(base, curvature), ratio)
     formulas = (
         (distance + spread) / 2,
         at_centre - jnp.sum(curvature * covariance) / 2,
         multiplier * at_centre - (distance + log_determinant + base_log_determinant) / 2,
     )
     values = tilt.divergence(spectrum), tilt.reward(spectrum), tilt.log_partition(spectrum)
-    return _Moments(centre, covariance, *_with_value(values, formulas))
+    divergence, mean, log_partition = _with_value(values, formulas)
+    return _Moments(
+        centre=centre, covariance=covariance, divergence=divergence, mean=mean, log_partition=log_partition
+    )
 
 
 def _inverse(matrix: Array) -> tuple[Array, Array]:
     """The inverse of a positive definite matrix, and the logarithm of the matrix's determinant."""
-    factor = factors.cholesky(matrix)
-    root = factors.inverse(factor)
-    return factors.product(root.T, root), 2 * factors.log_determinant(factor)
+    factor = cholesky(matrix)
+    root = invert_factor(factor)
+    return matrix_product(root.T, root), 2 * log_determinant(factor)
 
 
-def _with_value(value: Any, formula: Any) -> Any:
+def _with_value(value: T, formula: T) -> T:
     """`value`, with the derivatives of a `formula` that gives it less precisely."""
     return with_derivative(lambda _, __, tangent: dense(tangent), formula, value)
 

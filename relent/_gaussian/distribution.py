@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from relent._base import pytree
-from relent._data import as_float
-from relent._gaussian import factors
-from relent._gaussian.checks import as_points, as_square, as_vector
-from relent._gaussian.given import hold, run
+from relent._data import as_float, as_vector, is_tracer
+from relent._gaussian.factors import as_full, cholesky, invert_factor, log_determinant, matvec, whiten
+from relent._gaussian.shapes import as_points, as_square
+from relent._gaussian.unrounded import call_unrounded, set_fields
 
 
 @pytree
@@ -39,7 +39,7 @@ class Gaussian:
     covariance: Array
 
     def __init__(self, mean: Any, covariance: Any) -> None:
-        hold(self, _shaped, mean=mean, covariance=covariance)
+        set_fields(self, _shaped, mean=mean, covariance=covariance)
 
     @property
     def dimension(self) -> int:
@@ -52,11 +52,11 @@ class Gaussian:
 
     def log_prob(self, x: Any) -> Array:
         """The log density at `x` of shape `(..., d)`."""
-        return _checked(*run(_log_prob, self, as_points(x, self.dimension)))
+        return _checked(*call_unrounded(_log_prob, self, as_points(x, self.dimension)))
 
     def entropy(self) -> Array:
         """The differential entropy, in nats."""
-        return _checked(*run(_entropy, self))
+        return _checked(*call_unrounded(_entropy, self))
 
     def kl(self, other: "Gaussian") -> Array:
         """`KL(self ‖ other)`. Either may be diagonal."""
@@ -64,7 +64,7 @@ class Gaussian:
             raise ValueError(
                 f"other has {other.dimension} dimensions, but this Gaussian has {self.dimension}."
             )
-        return _checked(*run(_kl, self, other))
+        return _checked(*call_unrounded(_kl, self, other))
 
 
 def assemble(mean: Array, covariance: Array) -> Gaussian:
@@ -76,14 +76,14 @@ def assemble(mean: Array, covariance: Array) -> Gaussian:
 
 def entropy_of(factor: Array) -> Array:
     """The entropy of a Gaussian whose covariance has this Cholesky factor."""
-    return factors.log_determinant(factor) + len(factor) * math.log(2 * math.pi * math.e) / 2
+    return log_determinant(factor) + len(factor) * math.log(2 * math.pi * math.e) / 2
 
 
 def factorize(policy: Gaussian) -> tuple[Array, Array]:
     """The covariance's Cholesky factor, and whether `policy` is a distribution."""
     if policy.mean.ndim != 1:
         raise ValueError(f"This is a batch of Gaussians, of mean {policy.mean.shape}. Use it under jax.vmap.")
-    factor = factors.cholesky(policy.covariance)
+    factor = cholesky(policy.covariance)
     return factor, jnp.all(jnp.isfinite(factor)) & jnp.all(jnp.isfinite(policy.mean))
 
 
@@ -93,7 +93,7 @@ def _shaped(mean: Any, covariance: Any) -> tuple[Any, Any]:
 
 
 def _checked(value: Array, valid: Array) -> Array:
-    if not isinstance(valid, jax.core.Tracer) and not valid:
+    if not is_tracer(valid) and not valid:
         raise ValueError(
             "A Gaussian needs a finite mean and a positive definite covariance. If this one is the result "
             "of a solve, read its status. If it was fitted to few samples, lower covariance_rate."
@@ -105,7 +105,7 @@ def _checked(value: Array, valid: Array) -> Array:
 def _sample(policy: Gaussian, key: Array, n: int) -> tuple[Array, Array]:
     factor, valid = factorize(policy)
     noise = jax.random.normal(key, (n, policy.dimension), factor.dtype)
-    return policy.mean[None] + factors.apply(factor, noise), valid
+    return policy.mean[None] + matvec(factor, noise), valid
 
 
 @jax.jit
@@ -113,7 +113,7 @@ def _log_prob(policy: Gaussian, x: Array) -> tuple[Array, Array]:
     factor, valid = factorize(policy)
     offsets = as_float(x, factor.dtype).reshape(-1, policy.dimension) - policy.mean[None]
     # Multiplying by the inverse, unlike a triangular solve, lets the points be sharded.
-    distance = jnp.sum(factors.apply(factors.inverse(factor), offsets) ** 2, axis=1)
+    distance = jnp.sum(matvec(invert_factor(factor), offsets) ** 2, axis=1)
     return ((policy.dimension - distance) / 2 - entropy_of(factor)).reshape(x.shape[:-1]), valid
 
 
@@ -127,7 +127,7 @@ def _entropy(policy: Gaussian) -> tuple[Array, Array]:
 def _kl(policy: Gaussian, other: Gaussian) -> tuple[Array, Array]:
     (own, valid), (base, base_valid) = factorize(policy), factorize(other)
     base = as_float(base, own.dtype)
-    shift = factors.whiten(base, policy.mean - as_float(other.mean, own.dtype))
-    ratio = own / base if own.ndim == base.ndim == 1 else factors.whiten(base, factors.dense(own).T)
-    divergence = (jnp.sum(shift**2) + jnp.sum(ratio**2) - len(own)) / 2 - factors.log_determinant(ratio)
+    shift = whiten(base, policy.mean - as_float(other.mean, own.dtype))
+    ratio = own / base if own.ndim == base.ndim == 1 else whiten(base, as_full(own).T)
+    divergence = (jnp.sum(shift**2) + jnp.sum(ratio**2) - len(own)) / 2 - log_determinant(ratio)
     return divergence, valid & base_valid

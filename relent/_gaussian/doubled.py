@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from relent._base import epsilon, iterate, matmul, tiny
-from relent._gaussian import factors
+from relent._base import epsilon, iterate, leading_bits, matmul, tiny, two_sum
+from relent._gaussian.factors import matrix_product
 
 # Above this size some twenty matrix products cost less than one pass in twice the precision.
 _LARGEST_BY_TERMS = 32
@@ -33,21 +33,19 @@ class Pair(NamedTuple):
         return Pair(self.high.T, self.low.T)
 
 
-def add(*terms: Pair | Array) -> Pair:
+def pair_sum(*terms: Pair | Array) -> Pair:
     """The sum of `terms`."""
     total, *rest = (x if isinstance(x, Pair) else Pair(x, jnp.zeros_like(x)) for x in terms)
     for term in rest:
-        rough = total.high + term.high
-        taken = rough - total.high
-        dropped = (total.high - (rough - taken)) + (term.high - taken)
+        rough, dropped = two_sum(total.high, term.high)
         total = _normalized(rough, dropped + (total.low + term.low))
     return total
 
 
-def times(left: Array, right: Pair | Array) -> Pair:
+def pair_times(left: Array, right: Pair | Array) -> Pair:
     """The elementwise product."""
     if isinstance(right, Pair):
-        rough = times(left, right.high)
+        rough = pair_times(left, right.high)
         return _normalized(rough.high, rough.low + left * right.low)
     (a, small_a), (b, small_b) = _halves(left), _halves(right)
     first = _normalized(a * b, a * small_b)
@@ -55,24 +53,29 @@ def times(left: Array, right: Pair | Array) -> Pair:
     return _normalized(second.high, first.low + second.low + small_a * small_b)
 
 
-def dot(left: Array, right: Pair | Array) -> Pair:
+def pair_dot(left: Array, right: Pair | Array) -> Pair:
     """The sum of the elementwise product along the last axis."""
-    terms, zero = times(left, right), np.zeros((), left.dtype)
-    return jax.lax.reduce(terms, Pair(zero, zero), add, (terms.high.ndim - 1,))  # type: ignore[arg-type]
+    terms = pair_times(left, right)
+    zero = jax.tree.map(lambda x: np.zeros((), x.dtype), terms)
+    return jax.lax.reduce(terms, zero, pair_sum, (terms.high.ndim - 1,))
 
 
-def apply(matrix: Array, vector: Pair | Array) -> Pair:
+def pair_matvec(matrix: Array, vector: Pair | Array) -> Pair:
     """`matrix · vector`."""
-    return times(matrix, vector) if matrix.ndim == 1 else dot(matrix, jax.tree.map(lambda x: x[None], vector))
+    return (
+        pair_times(matrix, vector)
+        if matrix.ndim == 1
+        else pair_dot(matrix, jax.tree.map(lambda x: x[None], vector))
+    )
 
 
-def product(left: Array, right: Pair | Array) -> Pair:
+def pair_matmul(left: Array, right: Pair | Array) -> Pair:
     """The product of two matrices of the same form."""
     if left.ndim == 1:
-        return times(left, right)
+        return pair_times(left, right)
     high = right.high if isinstance(right, Pair) else right
-    rest = factors.product(left, right.low) if isinstance(right, Pair) else jnp.zeros_like(left)
-    return (_by_terms if len(left) <= _LARGEST_BY_TERMS else _by_slices)(left, high, add(rest))
+    rest = matrix_product(left, right.low) if isinstance(right, Pair) else jnp.zeros_like(left)
+    return (_by_terms if len(left) <= _LARGEST_BY_TERMS else _by_slices)(left, high, pair_sum(rest))
 
 
 def _by_terms(left: Array, right: Array, total: Pair) -> Pair:
@@ -80,7 +83,7 @@ def _by_terms(left: Array, right: Array, total: Pair) -> Pair:
 
     def step(state: tuple[Array, Pair]) -> tuple[Array, Pair]:
         index, total = state
-        return index + 1, add(total, times(left.T[index][:, None], right[index][None]))
+        return index + 1, pair_sum(total, pair_times(left.T[index][:, None], right[index][None]))
 
     return iterate(lambda state: state[0] < len(left), step, (jnp.int32(0), total))[1]
 
@@ -98,18 +101,18 @@ def _by_slices(left: Array, right: Array, total: Pair) -> Pair:
 
         def by_columns(state: tuple[Array, Pair]) -> tuple[Array, Pair]:
             columns, rest = _sliced(state[0], 0, bits)
-            return rest, add(state[1], matmul(rows, columns))
+            return rest, pair_sum(state[1], matmul(rows, columns))
 
         last, total = iterate(lambda state: matters(rows, state[0]), by_columns, (right, state[1]))
-        return rest, add(total, matmul(rows, last))
+        return rest, pair_sum(total, matmul(rows, last))
 
     last, total = iterate(lambda state: matters(state[0], right), by_rows, (left, total))
-    return add(total, matmul(last, right))
+    return pair_sum(total, matmul(last, right))
 
 
 def _sliced(x: Array, axis: int, bits: int) -> tuple[Array, Array]:
     """`x` rounded to so many bits of its largest entry along `axis`, and the rest."""
-    top = jax.lax.reduce_precision(jnp.max(jnp.abs(x), axis, keepdims=True), jnp.finfo(x.dtype).nexp, 0)
+    top = leading_bits(jnp.max(jnp.abs(x), axis, keepdims=True), 0)
     grid = jnp.maximum(top * 2.0 ** (1 - bits), tiny(x))
     leading = jnp.round(x / grid) * grid
     # No grid is finer than the normal floats, so a subnormal rest would never shrink.
@@ -117,11 +120,12 @@ def _sliced(x: Array, axis: int, bits: int) -> tuple[Array, Array]:
 
 
 def _normalized(large: Array, small: Array) -> Pair:
+    """`two_sum` in half the operations, for terms that are known to be in this order of size."""
     high = large + small
     return Pair(high, small - (high - large))
 
 
 def _halves(x: Array) -> tuple[Array, Array]:
-    form = jnp.finfo(x.dtype)
-    high = jax.lax.reduce_precision(x, form.nexp, (form.nmant - 1) // 2)
+    """Two parts of `x`, each so short that a product of two is exact."""
+    high = leading_bits(x, (jnp.finfo(x.dtype).nmant - 1) // 2)
     return high, x - high

@@ -18,19 +18,19 @@ def check_full_size(dimension: int, alternative: str) -> None:
         )
 
 
-def dense(matrix: Array) -> Array:
+def as_full(matrix: Array) -> Array:
     """The `(d, d)` form."""
     return jnp.diag(matrix) if matrix.ndim == 1 else matrix
 
 
-def diagonal(matrix: Array) -> Array:
+def diagonal_of(matrix: Array) -> Array:
     """The `(d,)` diagonal."""
     return matrix if matrix.ndim == 1 else jnp.diagonal(matrix)
 
 
 def off_diagonal(matrix: Array) -> Array:
     """`matrix` with zeros on its diagonal."""
-    return jnp.where(identity(matrix) == 0, matrix, 0)
+    return jnp.where(identity_like(matrix) == 0, matrix, 0)
 
 
 def from_diagonal(entries: Array, like: Array) -> Array:
@@ -38,12 +38,12 @@ def from_diagonal(entries: Array, like: Array) -> Array:
     return entries if like.ndim == 1 else jnp.diag(entries)
 
 
-def identity(like: Array) -> Array:
+def identity_like(like: Array) -> Array:
     """The identity in the form of `like`."""
     return jnp.ones_like(like) if like.ndim == 1 else jnp.eye(len(like), dtype=like.dtype)
 
 
-def product(left: Array, right: Array) -> Array:
+def matrix_product(left: Array, right: Array) -> Array:
     """The product of two matrices of the same form."""
     return left * right if left.ndim == 1 else matmul(left, right)
 
@@ -52,7 +52,7 @@ def congruent(matrix: Array, basis: Array) -> Array:
     """`basisᵀ · matrix · basis`. A diagonal `basis` goes with a `matrix` of either form."""
     if basis.ndim < matrix.ndim:
         return basis[:, None] * matrix * basis[None]
-    return product(basis.T, product(matrix, basis))
+    return matrix_product(basis.T, matrix_product(matrix, basis))
 
 
 def cholesky(matrix: Array) -> Array:
@@ -64,10 +64,10 @@ def cholesky(matrix: Array) -> Array:
 
 def log_determinant(factor: Array) -> Array:
     """The logarithm of a factor's determinant, which is half that of its covariance."""
-    return jnp.sum(jnp.log(diagonal(factor)))
+    return jnp.sum(jnp.log(diagonal_of(factor)))
 
 
-def apply(matrix: Array, points: Array) -> Array:
+def matvec(matrix: Array, points: Array) -> Array:
     """`matrix · x` for `points` of shape `(d,)` or `(n, d)`."""
     return points * like_rows(matrix, points) if matrix.ndim == 1 else matmul(points, matrix.T)
 
@@ -79,12 +79,12 @@ def whiten(factor: Array, points: Array) -> Array:
     return solve_triangular(factor, points.T, lower=True).T
 
 
-def inverse(factor: Array) -> Array:
+def invert_factor(factor: Array) -> Array:
     """`factor⁻¹`."""
-    return 1 / factor if factor.ndim == 1 else solve_triangular(factor, identity(factor), lower=True)
+    return 1 / factor if factor.ndim == 1 else solve_triangular(factor, identity_like(factor), lower=True)
 
 
-def scatter(points: Array, weights: Array, like: Array) -> Array:
+def scatter_matrix(points: Array, weights: Array, like: Array) -> Array:
     """`Σ weight · x xᵀ` over the rows of `points`, in the form of `like`."""
     if like.ndim == 1:
         return matmul(weights, points**2)

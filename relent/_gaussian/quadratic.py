@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from relent._base import matmul, pytree
-from relent._data import as_float
-from relent._gaussian import factors
-from relent._gaussian.checks import as_points, as_square, as_vector
-from relent._gaussian.given import hold, run
+from relent._data import as_float, as_vector
+from relent._gaussian.factors import as_full, congruent, matvec
+from relent._gaussian.shapes import as_points, as_square
+from relent._gaussian.unrounded import call_unrounded, set_fields
 
 
 @pytree
@@ -32,10 +32,10 @@ class Quadratic:
     constant: Array
 
     def __init__(self, matrix: Any, vector: Any = 0.0, constant: Any = 0.0) -> None:
-        hold(self, _shaped, matrix=matrix, vector=vector, constant=constant)
+        set_fields(self, _shaped, matrix=matrix, vector=vector, constant=constant)
 
     def __call__(self, x: Any) -> Array:
-        return run(_evaluate, self, as_points(x, len(self.vector)))
+        return call_unrounded(_evaluate, self, as_points(x, len(self.vector)))
 
 
 def _shaped(matrix: Any, vector: Any, constant: Any) -> tuple[Any, Any, Any]:
@@ -50,7 +50,7 @@ def _shaped(matrix: Any, vector: Any, constant: Any) -> tuple[Any, Any, Any]:
 @jax.jit
 def _evaluate(reward: Quadratic, x: Array) -> Array:
     points = as_float(x, reward.vector.dtype).reshape(-1, len(reward.vector))
-    slopes = factors.apply(reward.matrix, points) + reward.vector[None]
+    slopes = matvec(reward.matrix, points) + reward.vector[None]
     return jnp.sum(slopes * points, axis=1).reshape(x.shape[:-1]) + reward.constant
 
 
@@ -58,10 +58,10 @@ def substitute(reward: Quadratic, shift: Array, factor: Array) -> Quadratic:
     """The quadratic `z ↦ R(shift + factor·z)`, with a symmetric matrix. It is diagonal if both are."""
     matrix = (reward.matrix + reward.matrix.T) / 2
     if matrix.ndim != factor.ndim:
-        matrix, factor = factors.dense(matrix), factors.dense(factor)
-    half_slope = factors.apply(matrix, shift)
+        matrix, factor = as_full(matrix), as_full(factor)
+    half_slope = matvec(matrix, shift)
     return Quadratic(
-        factors.congruent(matrix, factor),
-        factors.apply(factor.T, reward.vector + 2 * half_slope),
+        congruent(matrix, factor),
+        matvec(factor.T, reward.vector + 2 * half_slope),
         matmul(shift, reward.vector + half_slope) + reward.constant,
     )

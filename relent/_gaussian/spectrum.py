@@ -1,25 +1,35 @@
-"""Finding the multiplier. None of this is differentiated.
+"""The tilt of a diagonal problem, and its multiplier. None of this is differentiated.
 
 In the right axes μ is `N(u, I)` and the reward is `level + Σ (g z − h z² / 2)`. The tilt then has
 precisions `p = 1 + λh` and means `(u + λg) / p`, so a trial of λ costs `O(d)`.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from relent._base import Probe, default_tolerance, divide, epsilon, find_root
-from relent._gaussian import doubled as _doubled
-from relent._gaussian.doubled import Pair
+from relent._base import Probe, default_tolerance, divide, epsilon, find_root, record
+from relent._gaussian.doubled import Pair, pair_sum, pair_times
+
+# An axis is measured from its peak once its precision passes this: its mean is then over halfway there.
+_NEAR_PEAK = 2
 
 
-class Spectrum(NamedTuple):
-    """`h`, what its rounding drops, `g`, `u` and the level."""
+@record
+class Spectrum:
+    """The diagonal part of a problem in a frame.
+
+    Attributes:
+        curvature: `h`, `(d,)`.
+        curvature_low: What its rounding drops.
+        slope: `g`, `(d,)`.
+        origin: `u`, `(d,)`.
+        level: The reward at `z = 0`.
+    """
 
     curvature: Array
-    fine: Array
+    curvature_low: Array
     slope: Array
     origin: Array
     level: Pair
@@ -30,7 +40,8 @@ class Spectrum(NamedTuple):
         return self.slope - self.curvature * self.origin
 
 
-class Tilt(NamedTuple):
+@record
+class DiagonalTilt:
     """λ, the precisions, and the error of λ as a share of the change that would matter."""
 
     multiplier: Array
@@ -53,7 +64,8 @@ class Tilt(NamedTuple):
     def divergence(self, spectrum: Spectrum) -> Array:
         """The KL divergence from μ, to full relative precision however small it is."""
         share = self.multiplier * spectrum.curvature / self.precision
-        # log(p) + 1/p − 1 is the series of −log(1 − share) without its first term.
+        # log(p) + 1/p − 1 is the series of −log(1 − share) without its first term. Eight terms
+        # reach the dtype's precision where the eighth power of `share` is below it.
         series = share**2 * jnp.polyval(1 / jnp.arange(9, 1, -1, dtype=share.dtype), share)
         small = jnp.abs(share) < epsilon(share) ** 0.125
         spread = jnp.where(small, series, self._log_precision(spectrum) - share)
@@ -82,20 +94,22 @@ class Tilt(NamedTuple):
 
     def _log_precision(self, spectrum: Spectrum) -> Array:
         """`log p`, to full relative precision."""
-        bend = self.multiplier * spectrum.curvature
-        return jnp.where(bend > -0.5, jnp.log1p(bend), jnp.log(self.precision))
+        added = self.multiplier * spectrum.curvature
+        return jnp.where(added > -0.5, jnp.log1p(added), jnp.log(self.precision))
 
 
-def at_multiplier(spectrum: Spectrum, multiplier: Array) -> Tilt:
+def at_multiplier(spectrum: Spectrum, multiplier: Array) -> DiagonalTilt:
     """The tilt with this λ. It has a precision that is not positive if it cannot be normalized."""
-    bend = _doubled.times(multiplier, Pair(spectrum.curvature, spectrum.fine))
-    return Tilt(multiplier, (1 + bend.high) + bend.low, jnp.zeros_like(multiplier))
+    added = pair_times(multiplier, Pair(spectrum.curvature, spectrum.curvature_low))
+    return DiagonalTilt(
+        multiplier=multiplier, precision=(1 + added.high) + added.low, error=jnp.zeros_like(multiplier)
+    )
 
 
-def for_radius(spectrum: Spectrum, radius: Array, wanted: Array) -> Tilt:
+def for_radius(spectrum: Spectrum, radius: Array, wanted: Array) -> DiagonalTilt:
     """The tilt with λ ≥ 0 whose divergence is `radius`, or with λ = 0 if not `wanted`."""
 
-    def measure(tilt: Tilt) -> tuple[Array, Array, Array]:
+    def measure(tilt: DiagonalTilt) -> tuple[Array, Array, Array]:
         reached = tilt.divergence(spectrum)
         elasticity = tilt.multiplier * jnp.sum(tilt.growth(spectrum)) / reached
         return jnp.log(reached / radius), elasticity, 2 * epsilon(radius) + jnp.zeros_like(radius)
@@ -104,33 +118,31 @@ def for_radius(spectrum: Spectrum, radius: Array, wanted: Array) -> Tilt:
     return _find(measure, spectrum, jnp.ones_like(radius), start, wanted)
 
 
-def for_target(spectrum: Spectrum, target: Array, gain: Array, wanted: Array) -> Tilt:
+def for_target(spectrum: Spectrum, target: Array, gain: Array, wanted: Array) -> DiagonalTilt:
     """The tilt whose expected reward is `target`, which is `gain` more than under μ."""
-    curvature, _, slope, origin, level = spectrum
+    curvature, slope, origin = spectrum.curvature, spectrum.slope, spectrum.origin
     base_slope, sign = spectrum.base_slope, jnp.where(gain < 0, -1, jnp.ones_like(gain))
-    needed = _doubled.add(target, level.scaled(-1)).high
+    needed = pair_sum(target, spectrum.level.scaled(-1)).high
 
-    def measure(tilt: Tilt) -> tuple[Array, Array, Array]:
+    def measure(tilt: DiagonalTilt) -> tuple[Array, Array, Array]:
         # An axis is measured from its peak once it is nearer that than its start, so that nothing cancels.
-        variance, shift, settled = 1 / tilt.precision, tilt.shift(spectrum), tilt.precision > 2
-        share = tilt.multiplier * variance * curvature
+        variance, shift, near_peak = 1 / tilt.precision, tilt.shift(spectrum), tilt.precision > _NEAR_PEAK
+        share, slope_left = tilt.multiplier * variance * curvature, base_slope * variance
         gained = sign * (shift * base_slope * (1 + variance) + share * curvature) / 2
-        left = (
-            sign
-            * (base_slope * variance * divide(base_slope * variance, curvature) + curvature * variance)
-            / 2
+        left = sign * (slope_left * divide(slope_left, curvature) + curvature * variance) / 2
+        at_peak, at_start = (
+            slope * divide(slope, 2 * curvature),
+            origin * (slope + base_slope) / 2 - curvature / 2,
         )
-        marks = jnp.where(
-            settled, slope * divide(slope, 2 * curvature), origin * (slope + base_slope) / 2 - curvature / 2
-        )
-        rest = sign * jnp.where(jnp.any(settled), needed - jnp.sum(marks), gain)
-        size = jnp.where(jnp.any(settled), jnp.abs(needed) + jnp.sum(jnp.abs(marks)), jnp.abs(gain))
+        baselines = jnp.where(near_peak, at_peak, at_start)
+        rest = sign * jnp.where(jnp.any(near_peak), needed - jnp.sum(baselines), gain)
+        size = jnp.where(jnp.any(near_peak), jnp.abs(needed) + jnp.sum(jnp.abs(baselines)), jnp.abs(gain))
         noise = 2 * epsilon(size) * size
         # A gap that is lost in rounding must leave a root, so that the next frame is centred near it.
         rest = jnp.where(jnp.abs(rest) < noise, -noise, rest)
-        over = jnp.sum(jnp.where(settled, 0, gained)) + jnp.maximum(-rest, 0)
-        under = jnp.sum(jnp.where(settled, left, 0)) + jnp.maximum(rest, 0)
-        elasticity = sign * jnp.sum(tilt.growth(spectrum) / jnp.where(settled, under, over))
+        over = jnp.sum(jnp.where(near_peak, 0, gained)) + jnp.maximum(-rest, 0)
+        under = jnp.sum(jnp.where(near_peak, left, 0)) + jnp.maximum(rest, 0)
+        elasticity = sign * jnp.sum(tilt.growth(spectrum) / jnp.where(near_peak, under, over))
         return jnp.log(over / under), elasticity, 2 * noise / jnp.maximum(over, under)
 
     deviation = _deviation(spectrum)
@@ -143,24 +155,26 @@ def _deviation(spectrum: Spectrum) -> Array:
 
 
 def _find(
-    measure: Callable[[Tilt], tuple[Array, Array, Array]],
+    measure: Callable[[DiagonalTilt], tuple[Array, Array, Array]],
     spectrum: Spectrum,
     sign: Array,
     start: Array,
     wanted: Array,
-) -> Tilt:
+) -> DiagonalTilt:
     """Newton's method for a λ of this `sign`.
 
     `measure` gives a logarithmic miss, its derivative in `log λ` and its rounding. The unknown is
     `log t`, where `|λ| = t / (1 + t/pole)`: it has no bound, and the precisions follow without cancelling.
     """
-    curvature, fine = sign * spectrum.curvature, sign * spectrum.fine
+    curvature, low = sign * spectrum.curvature, sign * spectrum.curvature_low
     lowest = jnp.minimum(jnp.min(curvature), 0)
-    above = (curvature - lowest) + fine
+    above = (curvature - lowest) + low
     above -= jnp.where(lowest < 0, jnp.min(above), 0)
 
-    def tilt_at(t: Array, error: Array) -> Tilt:
-        return Tilt(sign * t / (1 - t * lowest), (1 + t * above) / (1 - t * lowest), error)
+    def tilt_at(t: Array, error: Array) -> DiagonalTilt:
+        return DiagonalTilt(
+            multiplier=sign * t / (1 - t * lowest), precision=(1 + t * above) / (1 - t * lowest), error=error
+        )
 
     def probe(t: Array, _: tuple[Array, Array]) -> Probe:
         miss, elasticity, noise = measure(tilt_at(t, t))

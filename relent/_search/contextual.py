@@ -1,6 +1,6 @@
 """Policy search for parameters that depend on a context."""
 
-import dataclasses
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,19 +10,19 @@ from jax import Array
 from jax.lax import stop_gradient
 from jax.scipy.linalg import cho_solve
 
-from relent._base import divide, epsilon, finite_or_zero, gram, matmul, pytree
-from relent._data import as_array, as_float, axes_of, owned
-from relent._gaussian import factors
+from relent._base import divide, epsilon, finite_or_zero, gram, matmul, pytree, record
+from relent._data import as_array, as_float, axes_of, flatten, owned, unflatten
+from relent._gaussian import cholesky, identity_like, invert_factor, matvec
 from relent._kernels import stored
-from relent._search import adaptation as _adaptation
-from relent._search import parameters as _parameters
-from relent._search import repair as _repair
-from relent._search import shaping as _shaping
-from relent._search import strategy as _strategy
-from relent._search import told as _told
-from relent._search import weights as _weights
+from relent._search.adaptation import adapt, base_population, divide_by_root
+from relent._search.generation import clean_generation, layout_of, read_generation
+from relent._search.repair import Repair, detect_repair
 from relent._search.sampling import mirrored_noise
+from relent._search.shaping import gaps_to_best, normal_scores, typical_gap, unit_scores
 from relent._search.state import Info, State
+from relent._search.step import advance, describe, informed_move
+from relent._search.strategy import Strategy
+from relent._search.weights import Weights, weights_by_score
 
 # A reward this many median gaps below the best is a penalty, which would swamp a least-squares baseline.
 _OUTLYING = 100
@@ -43,17 +43,41 @@ class ContextualState(State):
         contexts = as_float(owned(as_array(contexts, "contexts")), self.gain.dtype)
         one = contexts.ndim == 0 or (contexts.ndim == 1 and len(self.gain) in (0, len(contexts)))
         means = _means(self, _read_contexts(contexts.reshape(1, -1) if one else contexts, self))
-        return _parameters.unflatten(means[0] if one else means, self.mean)
+        return unflatten(means[0] if one else means, self.mean)
+
+
+@record
+class _Design:
+    """A generation's contexts, for regression on them.
+
+    Attributes:
+        contexts: `(n, k)`, with `centre` in place of any that is not finite.
+        centre: Their mean.
+        whitening: The `(k, k)` matrix that gives them unit covariance.
+        white: The contexts, centred and whitened.
+        matrix: The same after a column of ones, `(n, 1 + k)`.
+    """
+
+    contexts: Array
+    centre: Array
+    whitening: Array
+    white: Array
+    matrix: Array
+
+    def fit_evenly(self, values: Array) -> Array:
+        """The `(1 + k, d)` least-squares coefficients of `(n, d)` `values`."""
+        return _regress(self.matrix, values, jnp.full(len(values), 1 / len(values), values.dtype))
 
 
 @pytree
-class ContextualReps(_strategy.Strategy):
+class ContextualReps(Strategy):
     """`Reps` for parameters that are linear in a context which the task, not the learner, chooses.
 
-    Weights come from `relent.maximize` subject to the contexts keeping their means, and their second
-    moments too when there are at least `2(k + 1)(k + 2)` candidates. So the reward cannot be raised by
-    favouring easy contexts. The part of the rewards that those moments explain is removed before
-    shaping. For a nonlinear policy, pass features of the context.
+    As in contextual REPS (Kupcsik and others, 2013), weights come from `relent.maximize` subject to the
+    contexts keeping their means, and here their second moments too when there are at least
+    `2(k + 1)(k + 2)` candidates. So the reward cannot be raised by favouring easy contexts. The part of the
+    rewards that those moments explain is removed before shaping. For a nonlinear policy, pass features of
+    the context.
 
     The options are those of `Reps`. Each row of `contexts` gets one candidate, so `population` need
     not be given; if it is, the number of rows must match.
@@ -61,8 +85,8 @@ class ContextualReps(_strategy.Strategy):
 
     def population_size(self, dimension: int, context_size: int) -> int:
         """`population`, or else a number of contexts per generation that works well."""
-        least = _adaptation.base_population(dimension) * (context_size + 1)
-        return self.population or max(least, 2 * (context_size + 1) * (context_size + 2))
+        least = base_population(dimension) * (context_size + 1)
+        return self.population or max(least, _enough_for_second_moments(context_size))
 
     def init(self, mean: Any, std: Any, context_size: int = 0) -> ContextualState:
         """Start at `mean` in every context, with deviation `std`, as `Reps.init` does.
@@ -84,7 +108,7 @@ class ContextualReps(_strategy.Strategy):
 
         Failures and repairs count as in `Reps.tell`. A context that is not finite fails its episode.
         """
-        state, layout = owned(state), _told.layout_of(samples)
+        state, layout = owned(state), layout_of(samples)
         contexts = layout.align(
             _read_contexts(contexts, state), axes_of(contexts, "contexts")[:1], "contexts"
         )
@@ -97,8 +121,13 @@ class ContextualReps(_strategy.Strategy):
             )
         if not len(state.gain):
             paths = jnp.zeros((k + 1, len(state.factor)), state.factor.dtype)
-            state = dataclasses.replace(state, gain=paths[1:], scale_path=paths, shape_path=paths)
-        return _tell(self, state, contexts, *_told.read(state, samples, rewards, n, layout))
+            state = replace(state, gain=paths[1:], scale_path=paths, shape_path=paths)
+        return _tell(self, state, contexts, *read_generation(state, samples, rewards, n, layout))
+
+
+def _enough_for_second_moments(k: int) -> int:
+    """Four candidates for each coefficient of a quadratic in the context, so that the weights stay free."""
+    return 2 * (k + 1) * (k + 2)
 
 
 def _read_contexts(contexts: Any, state: ContextualState) -> Any:
@@ -113,71 +142,72 @@ def _read_contexts(contexts: Any, state: ContextualState) -> Any:
 
 def _means(state: ContextualState, contexts: Array) -> Array:
     shifts = matmul(as_float(contexts[:, : len(state.gain)], state.gain.dtype), state.gain)
-    return _parameters.flatten(state.mean)[None] + shifts
+    return flatten(state.mean)[None] + shifts
 
 
 @jax.jit
 def _ask(key: Array, state: ContextualState, contexts: Array) -> Any:
     means = _means(state, contexts)
     noise = mirrored_noise(key, len(means), state.factor)
-    return _parameters.unflatten(means + factors.apply(state.factor, noise), state.mean)
+    return unflatten(means + matvec(state.factor, noise), state.mean)
 
 
 @jax.jit
 def _tell(
-    strategy: ContextualReps,
-    state: ContextualState,
-    contexts: Array,
-    parts: list[Any],
-    rewards: Any,
+    strategy: ContextualReps, state: ContextualState, contexts: Array, parts: list[Array], rewards: Array
 ) -> tuple[ContextualState, Info]:
-    n, k = contexts.shape
     contexts = as_float(contexts, state.factor.dtype)
     known = jnp.all(jnp.isfinite(contexts), axis=1)
-    told = _told.clean(state, parts, rewards, known)
-    rows, rewards = told.rows, told.rewards.centred
-    centre = divide(jnp.sum(jnp.where(known[:, None], contexts, 0), axis=0), jnp.sum(known, dtype=rows.dtype))
-    contexts = jnp.where(known[:, None], contexts, centre[None])
-    transform = _whitening(contexts, centre)
-    white = matmul(contexts - centre[None], transform)
-    design = jnp.column_stack([jnp.ones_like(rewards), white])
+    generation, design = clean_generation(state, parts, rewards, known), _design(contexts, known)
+    weights, means = _weights(strategy, generation.centred, design.white), _means(state, design.contexts)
+    repair = detect_repair(state, generation, means, weights, lambda repair: repair)
 
-    moments = white
-    if n >= 2 * (k + 1) * (k + 2):
+    # Row 0 is the step at the average context, and the others are its slopes in the whitened context.
+    steps = _regress(design.matrix, repair.targets, weights.positive)
+    wanted = matmul(design.matrix, steps)
+    lost = design.fit_evenly(wanted - repair.confine(state, means, wanted))
+    steps -= lost
+    influence = weights.positive[:, None] * design.matrix
+    direction = divide_by_root(matmul(influence.T, repair.targets) - lost, jnp.sum(influence**2))
+    slopes = jnp.where(weights.informative, matmul(design.whitening, steps[1:]), 0)
+    step = steps[0] - matmul(design.centre, slopes)
+
+    move = adapt(state, repair.drawn, weights, step=step, direction=direction, narrowing=repair.narrowing)
+    moved = advance(state, informed_move(state, move, weights, generation), generation, None)
+    state = _within_bounds(replace(moved, gain=state.gain + matvec(state.factor, slopes)), design, repair)
+    return state, describe(state, generation, weights)
+
+
+def _design(contexts: Array, known: Array) -> _Design:
+    total = jnp.sum(jnp.where(known[:, None], contexts, 0), axis=0)
+    centre = divide(total, jnp.sum(known, dtype=contexts.dtype))
+    contexts = jnp.where(known[:, None], contexts, centre[None])
+    whitening = _whitening(contexts, centre)
+    white = matmul(contexts - centre[None], whitening)
+    matrix = jnp.column_stack([jnp.ones(len(white), white.dtype), white])
+    return _Design(contexts=contexts, centre=centre, whitening=whitening, white=white, matrix=matrix)
+
+
+def _weights(strategy: ContextualReps, rewards: Array, white: Array) -> Weights:
+    """The weights of the advantages that keep the moments of the whitened contexts."""
+    (n, k), moments = white.shape, white
+    if n >= _enough_for_second_moments(k):
         first, second = np.triu_indices(k)
         moments = jnp.column_stack([white, white[:, first] * white[:, second]])
     advantages, radius = _advantages(rewards, moments), strategy._radius(n)
-    if strategy.shaping == "rank":
-        scores = _shaping.normal_scores(advantages)
-    else:
-        scores = _shaping.unit_scores(stored(advantages), radius)
-    held = moments, jnp.mean(moments, axis=0)
-    weights = _weights.by_score(scores, radius, strategy.divergence, subject_to=held)
-    means = _means(state, contexts)
-    repair = _repair.detect(state, told, means, weights, lambda repair: repair)
-    points = repair.targets
+    scores = (
+        normal_scores(advantages) if strategy.shaping == "rank" else unit_scores(stored(advantages), radius)
+    )
+    return weights_by_score(scores, radius, strategy.divergence, (moments, jnp.mean(moments, axis=0)))
 
-    # Row 0 is the step at the average context, and the others are its slopes in the whitened context.
-    steps = _regress(design, points, weights.toward)
-    wanted = matmul(design, steps)
-    even = jnp.full(n, 1 / n, rows.dtype)
-    lost = _regress(design, wanted - _repair.confine(state, repair, means, wanted), even)
-    steps -= lost
-    influence = weights.toward[:, None] * design
-    direction = _adaptation.over_root(matmul(influence.T, points) - lost, jnp.sum(influence**2))
-    slopes = jnp.where(weights.informative, matmul(transform, steps[1:]), 0)
-    step = steps[0] - matmul(centre, slopes)
-    move = _adaptation.adapt(state, repair.drawn, weights, step, direction, repair.narrowing)
-    move = _strategy.settle(state, move, weights, told)
-    state = _strategy.advance(state, move, told, None, gain=state.gain + factors.apply(state.factor, slopes))
 
-    # Rewards say nothing of a mean beyond a bound, so the policy is refitted to its clipped means.
-    means = _means(state, contexts)
-    shifts = _regress(design, _repair.clip(repair, means) - means, even)
-    slopes = matmul(transform, shifts[1:])
-    mean = _parameters.flatten(state.mean) + shifts[0] - matmul(centre, slopes)
-    state = dataclasses.replace(state, mean=_parameters.unflatten(mean, state.mean), gain=state.gain + slopes)
-    return state, _strategy.report(state, told, weights)
+def _within_bounds(state: ContextualState, design: _Design, repair: Repair) -> ContextualState:
+    """The policy refitted to its clipped means. Rewards say nothing of a mean beyond a bound."""
+    means = _means(state, design.contexts)
+    shifts = design.fit_evenly(repair.clip(means) - means)
+    slopes = matmul(design.whitening, shifts[1:])
+    mean = flatten(state.mean) + shifts[0] - matmul(design.centre, slopes)
+    return replace(state, mean=unflatten(mean, state.mean), gain=state.gain + slopes)
 
 
 def _whitening(contexts: Array, centre: Array) -> Array:
@@ -186,15 +216,15 @@ def _whitening(contexts: Array, centre: Array) -> Array:
     varies = jnp.ptp(contexts, axis=0) > 2 * epsilon(centre) * jnp.abs(centre)
     units = divide(1, jnp.where(varies, jnp.max(jnp.abs(centred), axis=0), 0))
     covariance = gram(centred * units[None]) / len(centred)
-    ridge = epsilon(covariance) ** 0.5 * factors.identity(covariance)
-    return units[:, None] * factors.inverse(factors.cholesky(covariance + ridge)).T
+    ridge = epsilon(covariance) ** 0.5 * identity_like(covariance)
+    return units[:, None] * invert_factor(cholesky(covariance + ridge)).T
 
 
 def _advantages(rewards: Array, moments: Array) -> Array:
     """The finite rewards less their least-squares prediction from the context, in an arbitrary unit."""
     finite = jnp.isfinite(rewards)
-    gaps = _shaping.gaps_to_best(rewards, finite)
-    unit = stop_gradient(_shaping.typical_gap(gaps, 0.5))
+    gaps = gaps_to_best(rewards, finite)
+    unit = stop_gradient(typical_gap(gaps, 0.5))
     scores = divide(jnp.maximum(gaps, -unit / epsilon(unit) ** 2), unit)
     ordinary = finite & (scores > -_OUTLYING)
     design = jnp.column_stack([jnp.ones_like(scores), moments])
@@ -206,7 +236,7 @@ def _regress(design: Array, values: Array, weights: Array) -> Array:
     """Weighted least squares, for columns of about unit size that may be redundant."""
     weighted = (weights[:, None] * design).T
     normal = matmul(weighted, design)
-    factor = factors.cholesky(normal + epsilon(normal) ** 0.5 * factors.identity(normal))
+    factor = cholesky(normal + epsilon(normal) ** 0.5 * identity_like(normal))
     first = cho_solve((factor, True), matmul(weighted, values))
     # A second pass takes back the ridge's bias, which could hide small advantages.
     return first + cho_solve((factor, True), matmul(weighted, values - matmul(design, first)))

@@ -9,8 +9,12 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from relent._base import huge, with_derivative
+from relent._failure import mask_tangent
 
 T = TypeVar("T")
+
+# A derivative counts as overflowing at this share of the largest float, so that a million can be added.
+_HEADROOM = 1e-6
 
 
 def drop_overflow(tree: T) -> T:
@@ -42,8 +46,4 @@ def _on_floats(function: Callable[[Array], Array], tree: T) -> T:
 
 
 def _bounded(tangent: Array) -> Array:
-    # Room is left to add up a million of them. Declaring a linear solve lets JAX transpose the test.
-    limit = huge(tangent) * 1e-6
-    return jax.lax.custom_linear_solve(
-        lambda x: x, tangent, lambda _, x: jnp.where(jnp.abs(x) < limit, x, 0), symmetric=True
-    )
+    return mask_tangent(lambda x: jnp.where(jnp.abs(x) < huge(x) * _HEADROOM, x, 0), tangent)

@@ -5,17 +5,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 
-from relent._data import as_float
-from relent._gaussian import is_weak
+from relent._data import as_float, working_dtype
 from relent._search.derivatives import drop_failed
 
-RewardFn = Callable[[Array, Any], Any]
+RewardFn = Callable[[Array, Any], ArrayLike]
 
 
-def play(reward_fn: RewardFn, keys: Array, samples: Any, dtype: DTypeLike) -> tuple[Array, Array]:
+def run_episodes(reward_fn: RewardFn, keys: Array, samples: Any, dtype: DTypeLike) -> tuple[Array, Array]:
     """Each candidate's mean reward over the shared `keys`, and the number of episodes that failed.
 
     A failed episode takes the worst reward of the generation. A candidate with no other gets `−inf`.
@@ -30,8 +30,7 @@ def play(reward_fn: RewardFn, keys: Array, samples: Any, dtype: DTypeLike) -> tu
             )
         # A reward that is more precise than the search stays so, for `tell` to rank.
         own = jnp.asarray(reward)
-        wider = jnp.issubdtype(own.dtype, jnp.floating) and own.dtype.itemsize > jnp.dtype(dtype).itemsize
-        return as_float(own, None if wider and not is_weak(own) else dtype).reshape(())
+        return as_float(own, working_dtype(own, np.zeros((), dtype))).reshape(())
 
     def guarded(key: Array, parameters: Any) -> Array:
         closed, captured = jax.closure_convert(episode, key, parameters)

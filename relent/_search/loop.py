@@ -1,9 +1,9 @@
 """A whole search as one compiled loop."""
 
-import dataclasses
 import functools
 import numbers
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,14 +13,15 @@ from jax.tree_util import Partial
 
 from relent._base import pytree
 from relent._data import owned
-from relent._search import parameters as _parameters
+from relent._failure import Status, is_ok
 from relent._search.derivatives import drop_overflow
-from relent._search.episodes import RewardFn, play
+from relent._search.episodes import RewardFn, run_episodes
 from relent._search.more import More
+from relent._search.parameters import read_start
 from relent._search.progress import show_progress
 from relent._search.reps import Reps
 from relent._search.state import Info, State
-from relent._search.strategy import count_episodes
+from relent._search.step import count_episodes
 
 # Beyond these a generation's own cost passes a few milliseconds; see docs/benchmarks-search.md.
 _MOST_FOR_A_MODEL = 100
@@ -43,6 +44,16 @@ class Result:
     def mean(self) -> Any:
         """The answer, shaped like the `mean` given to `run`."""
         return self.state.mean
+
+    @property
+    def status(self) -> Array:
+        """The worst `relent.Status` of any generation's reweighting, in the order of that enum."""
+        return jnp.max(self.history.status, axis=-1, initial=Status.SOLVED.value)
+
+    @property
+    def ok(self) -> Array:
+        """Whether every generation was reweighted. It does not say that the search has converged."""
+        return is_ok(self.status)
 
 
 def default_strategy(dimension: int, population: int | None = None) -> Reps:
@@ -90,7 +101,7 @@ def run(
     _check_count(generations, "generations", least=0)
     _check_count(episodes, "episodes")
     if strategy is None:
-        strategy = default_strategy(len(_parameters.read_start(mean, std)[1]))
+        strategy = default_strategy(len(read_start(mean, std)[1]))
     if not isinstance(strategy, Reps):
         raise TypeError(
             f"strategy must be an instance of Reps or More, not {strategy!r}. ContextualReps needs contexts, "
@@ -111,32 +122,27 @@ def _run(
     episodes: int,
     progress: bool,
 ) -> Result:
-    ladder = strategy._ladder(state)
+    ranks = strategy._rank_weights(state)
 
     def generation(state: State, drawn: tuple[Array, Array]) -> tuple[State, Info]:
         index, keys = drawn
         state = drop_overflow(state)
         samples = strategy.ask(keys[0], state)
-        rewards, failures = play(reward_fn, keys[1:], samples, state.factor.dtype)
-        options, weights = drop_overflow((strategy, ladder))
+        rewards, failures = run_episodes(reward_fn, keys[1:], samples, state.factor.dtype)
+        options, weights = drop_overflow((strategy, ranks))
         state, info = options._tell_with(weights, state, samples, rewards, as_drawn=True)
         if progress:
             show_progress(index + 1, generations)
-        return drop_overflow(
-            (
-                state,
-                dataclasses.replace(
-                    info, failures=failures, episodes=count_episodes(info.episodes, episodes)
-                ),
-            )
-        )
+        info = replace(info, failures=failures, episodes=count_episodes(info.episodes, episodes))
+        return drop_overflow((state, info))
 
     # Keys depend on the generation alone, so a longer run begins as a shorter one does.
     indices = jnp.arange(generations)
     keys = jax.vmap(lambda index: jax.random.split(jax.random.fold_in(key, index), 1 + episodes))(indices)
-    return Result(*jax.lax.scan(generation, state, (indices, keys)))
+    state, history = jax.lax.scan(generation, state, (indices, keys))
+    return Result(state=state, history=history)
 
 
-def _check_count(count: Any, argument: str, least: int = 1) -> None:
-    if not isinstance(count, numbers.Integral) or count < least:
+def _check_count(count: object, argument: str, least: int = 1) -> None:
+    if not isinstance(count, numbers.Integral) or int(count) < least:
         raise ValueError(f"{argument} must be a Python integer of at least {least}, not {count!r}.")

@@ -1,34 +1,65 @@
 """Model-based relative entropy search."""
 
 import dataclasses
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from relent._base import epsilon, finite_or_zero, gram, pytree
-from relent._data import as_float
-from relent._gaussian import Gaussian, Quadratic, factors, maximize_roughly, substitute
-from relent._search import adaptation as _adaptation
-from relent._search import model as _model
-from relent._search import parameters as _parameters
-from relent._search import strategy as _strategy
-from relent._search.adaptation import Move
+from relent._data import as_float, flatten
+from relent._gaussian import (
+    Gaussian,
+    Quadratic,
+    cholesky,
+    identity_like,
+    invert_factor,
+    log_determinant,
+    matrix_product,
+    maximize_roughly,
+    substitute,
+    whiten,
+)
+from relent._search.adaptation import Move, base_population, whitened
+from relent._search.generation import Generation
+from relent._search.model import Memory, empty_memory, fit_model, remember, unexplained
+from relent._search.parameters import read_start
 from relent._search.repair import Repair
 from relent._search.reps import Reps
 from relent._search.state import Info, State
-from relent._search.told import Told
+from relent._search.step import advance, describe, informed_move
+from relent._search.strategy import read_bound
 from relent._search.weights import Weights
 
 # The fit factors a matrix of side 8d: here 0.5 GiB in float64, and seconds a generation.
 LARGEST_MODEL = 1024
-# Trust rises smoothly from 0 to 1 between these accuracies: 26% and 88% of the variance predicted.
-_DISTRUSTED, _TRUSTED = 0.3, 2.1
-# The scale is steered so that the model's step is this many deviations in each coordinate.
-_STRIDE = 1.4
+# The default population is this many pairs for each parameter beyond the second number, up to the third.
+_PAIRS_PER_PARAMETER, _SMALL_DIMENSION, _MOST_POPULATION = 1.3, 16, 64
 # The model's peak may lie beyond a constraint, so it is ignored for this many generations after one is met.
 _WAIT = 10
+
+# The numbers below are tuned. An accuracy is `−log` of the share of variance that models failed to predict.
+# Steep walls are easy to predict, so a model is judged by the weights, with only this share spread evenly.
+_EVEN_SHARE = 0.3
+# The newest generation's part in the accuracy: one lucky prediction should not earn full trust.
+_ACCURACY_RATE = 0.4
+# An unexplained share below this many roundings is noise, which bounds the accuracy.
+_ERROR_ROUNDINGS = 100
+# Trust rises smoothly from 0 to 1 between these accuracies: 26% and 88% of the variance predicted.
+_DISTRUSTED, _TRUSTED = 0.3, 2.1
+# A better model holds further out, so its radius and its rate of reshaping grow as exp(this · accuracy).
+_CONFIDENCE_RATE = 0.3
+# The model's radius for each parameter, over the weights' radius; and the most. At the peak the divergence
+# grows only as log λ, so a larger one would overflow the multiplier.
+_RADIUS_FACTOR, _MOST_RADIUS = 1.3, 15
+# The tilt's precision is mixed in at this rate over `d`, so that no direction is lost at once.
+_SHAPE_RATE = 4
+# The step size is steered so that the model's step is this many deviations in each coordinate.
+_STRIDE = 1.4
+# Limits on that change of log σ: it may fall faster the more accurate the model, and rises only slowly.
+_MOST_SHRINK, _SHRINK_PER_ACCURACY, _MOST_GROWTH = 0.3, 0.09, 0.2
 
 
 @pytree
@@ -42,7 +73,7 @@ class MoreState(State):
             a repair it is negative, and counts the generations until the model is used again.
     """
 
-    memory: _model.Memory
+    memory: Memory
     model: Quadratic
     accuracy: Array
 
@@ -51,9 +82,10 @@ class MoreState(State):
 class More(Reps):
     """Fit a quadratic to recent episodes, and tilt the Gaussian exactly with `gaussian.maximize`.
 
-    Each model is tested on the next generation, which it has not seen. The better it predicts, the
-    more of the step it decides and the larger its radius; one that predicts nothing leaves `Reps`.
-    A generation costs `O(d³)`. The options are those of `Reps`, with a full covariance.
+    That is the step of MORE (Abdolmaleki and others, 2015). Here each model is also tested on the next
+    generation, which it has not seen. The better it predicts, the more of the step it decides and the larger
+    its radius; one that predicts nothing leaves `Reps`. A generation costs `O(d³)`. The options are those of
+    `Reps`, with a full covariance.
 
     Attributes:
         population: By default that of `Reps` up to 20 parameters, rising to 64 at 41. Policies that
@@ -62,7 +94,7 @@ class More(Reps):
         max_entropy_loss: The most entropy that one generation may lose, in nats per parameter.
     """
 
-    max_entropy_loss: Any = dataclasses.field(default=1.5, kw_only=True)
+    max_entropy_loss: float | Array = dataclasses.field(default=1.5, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -70,75 +102,90 @@ class More(Reps):
             raise ValueError(
                 "More needs covariance='full'. For a diagonal one use Reps(covariance='diagonal')."
             )
-        vars(self)["max_entropy_loss"] = _strategy.read_bound(self.max_entropy_loss, "max_entropy_loss")
+        vars(self)["max_entropy_loss"] = read_bound(self.max_entropy_loss, "max_entropy_loss")
 
     def population_size(self, dimension: int) -> int:
         """The number of candidates that `ask` gives for so many parameters."""
-        grown = min(64, 2 * round(1.3 * (dimension - 16)))
-        return self.population or max(_adaptation.base_population(dimension), grown)
+        grown = min(_MOST_POPULATION, 2 * round(_PAIRS_PER_PARAMETER * (dimension - _SMALL_DIMENSION)))
+        return self.population or max(base_population(dimension), grown)
 
     def init(self, mean: Any, std: Any) -> MoreState:
         """Start at `mean` with deviation `std`, as `Reps.init` does."""
-        dimension = len(_parameters.read_start(mean, std)[1])
+        dimension = len(read_start(mean, std)[1])
         if dimension > LARGEST_MODEL:
             raise ValueError(
                 f"More's quadratic model takes at most {LARGEST_MODEL:,} parameters, not {dimension:,}. "
                 "Use Reps(covariance='diagonal')."
             )
         state = self._start(mean, std)
-        memory = _model.empty_memory(_parameters.flatten(state.mean), self.population_size(dimension))
+        memory = empty_memory(flatten(state.mean), self.population_size(dimension))
         model = Quadratic(jnp.zeros_like(state.factor))
         accuracy = jnp.zeros_like(state.best_reward)
         return jax.tree.map(jnp.copy, MoreState(**vars(state), memory=memory, model=model, accuracy=accuracy))
 
     def _update(
-        self, state: MoreState, told: Told, repair: Repair, weights: Weights, move: Move
+        self, state: State, generation: Generation, repair: Repair, weights: Weights, move: Move
     ) -> tuple[MoreState, Info]:
-        rows, rewards, mean = told.rows, told.rewards.centred, _parameters.flatten(state.mean)[None]
-        # The model is judged mostly on the good candidates: steep walls are easy to predict.
-        judged = 0.7 * weights.toward + 0.3 / len(rows)
-        error = _model.unexplained(state.model, _adaptation.whitened(state, rows - mean), rewards, judged)
-        accuracy = 0.6 * state.accuracy - 0.4 * jnp.log(error + 100 * epsilon(error))
+        state = cast(MoreState, state)
+        rows, mean = generation.rows, flatten(state.mean)[None]
         waiting = jnp.where(repair.found, -_WAIT, state.accuracy + 1)
-        accuracy = jnp.where(waiting <= 0, 0, accuracy)
-        memory = _model.remember(state.memory, rows, rewards)
-        remembered = factors.whiten(state.factor, memory.rows.reshape(-1, mean.size) - mean)
-        model = jax.tree.map(finite_or_zero, _model.fit(remembered, memory, state.model, accuracy))
+        accuracy = jnp.where(waiting <= 0, 0, _accuracy(state, generation, mean, weights))
+        memory = remember(state.memory, rows, generation.centred)
+        remembered = whiten(state.factor, memory.rows.reshape(-1, mean.size) - mean)
+        model = jax.tree.map(finite_or_zero, fit_model(remembered, memory, state.model, accuracy))
 
         move, trust = _follow_model(move, model, accuracy, as_float(self._radius(len(rows)), rows.dtype))
-        least = -as_float(self.max_entropy_loss, rows.dtype) - factors.log_determinant(move.shape) / mean.size
-        move = move._replace(log_scale=jnp.maximum(move.log_scale, least))
-        move = _strategy.settle(state, move, weights, told)
-        model = substitute(model, move.step, move.shape * jnp.exp(move.log_scale))
-        accuracy = jnp.where(waiting <= 0, waiting, accuracy)
-        state = _strategy.advance(state, move, told, repair, memory=memory, model=model, accuracy=accuracy)
-        return state, _strategy.report(state, told, weights, trust)
+        # Departure from MORE, whose bound on the entropy is a constraint of the tilt: σ is raised to meet it.
+        least = -as_float(self.max_entropy_loss, rows.dtype) - log_determinant(move.shape) / mean.size
+        move = informed_move(
+            state, replace(move, log_sigma=jnp.maximum(move.log_sigma, least)), weights, generation
+        )
+        state = replace(
+            advance(state, move, generation, repair),
+            memory=memory,
+            model=substitute(model, move.step, move.shape * jnp.exp(move.log_sigma)),
+            accuracy=jnp.where(waiting <= 0, waiting, accuracy),
+        )
+        return state, describe(state, generation, weights, trust)
+
+
+def _accuracy(state: MoreState, generation: Generation, mean: Array, weights: Weights) -> Array:
+    """The state's accuracy, once its model has been tested on this generation."""
+    judged = (1 - _EVEN_SHARE) * weights.positive + _EVEN_SHARE / len(generation.rows)
+    error = unexplained(state.model, whitened(state, generation.rows - mean), generation.centred, judged)
+    error += _ERROR_ROUNDINGS * epsilon(error)
+    return (1 - _ACCURACY_RATE) * state.accuracy - _ACCURACY_RATE * jnp.log(error)
 
 
 def _follow_model(move: Move, model: Quadratic, accuracy: Array, radius: Array) -> tuple[Move, Array]:
-    """`move`, drawn toward the model's tilt as far as the model is trusted; and that trust."""
-    dimension, confidence = len(move.step), jnp.exp(0.3 * accuracy)
+    """`move`, drawn toward the model's tilt as far as the model is trusted; and that trust.
+
+    Departure from MORE, which takes the tilt whole: its mean, shape and volume are followed separately.
+    """
+    d, confidence = len(move.step), jnp.exp(_CONFIDENCE_RATE * accuracy)
     standard = Gaussian(jnp.zeros_like(move.step), jnp.ones_like(move.step))
-    # At the peak the divergence grows only as log λ, so a larger radius would overflow the multiplier.
-    radius = dimension * jnp.minimum(1.3 * radius * confidence, 15)
-    tilted = maximize_roughly(standard, model, radius)
+    tilted = maximize_roughly(
+        standard, model, d * jnp.minimum(_RADIUS_FACTOR * radius * confidence, _MOST_RADIUS)
+    )
     merit = jnp.clip((accuracy - _DISTRUSTED) / (_TRUSTED - _DISTRUSTED), 0, 1)
-    trust = jnp.where(tilted.multiplier > 0, merit**2 * (3 - 2 * merit), 0)
-    step = tilted.policy.mean
+    smoothstep = merit**2 * (3 - 2 * merit)
+    trust, step = jnp.where(tilted.multiplier > 0, smoothstep, 0), tilted.policy.mean
 
-    # The shape goes part of the way to the tilt's, at constant volume, so no direction is lost at once.
-    identity = factors.identity(model.matrix)
+    # The shape goes part of the way to the tilt's, at constant volume.
+    identity = identity_like(model.matrix)
     precision = identity - tilted.multiplier * (model.matrix + model.matrix.T)
-    share = 4 / dimension * trust * confidence
+    share = _SHAPE_RATE / d * trust * confidence
     precision = identity + share * precision / jnp.mean(jnp.diagonal(precision))
-    shape = factors.cholesky(gram(factors.inverse(factors.cholesky(precision))))
-    shape /= jnp.exp(factors.log_determinant(shape) / dimension)
+    shape = cholesky(gram(invert_factor(cholesky(precision))))
+    shape /= jnp.exp(log_determinant(shape) / d)
 
-    # The volume follows the distance left to the model's peak.
-    log_scale = jnp.log(jnp.mean(step**2) / _STRIDE**2 + epsilon(step) ** 2) / 4
-    log_scale = jnp.clip(log_scale, -0.3 - 0.09 * accuracy, 0.2 * trust)
-    return move._replace(
+    # The volume follows the distance left to the model's peak: log σ goes half of the way to the stride.
+    log_sigma = jnp.log(jnp.mean(step**2) / _STRIDE**2 + epsilon(step) ** 2) / 4
+    log_sigma = jnp.clip(log_sigma, -_MOST_SHRINK - _SHRINK_PER_ACCURACY * accuracy, _MOST_GROWTH * trust)
+    followed = replace(
+        move,
         step=move.step + trust * (step - move.step),
-        shape=factors.product(shape, move.shape),
-        log_scale=move.log_scale + trust * log_scale,
-    ), trust
+        shape=matrix_product(shape, move.shape),
+        log_sigma=move.log_sigma + trust * log_sigma,
+    )
+    return followed, trust

@@ -1,38 +1,51 @@
 """One policy update: reweight the samples, then fit a Gaussian to them."""
 
 import functools
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from relent._base import finite_or_zero, matmul, select
-from relent._data import Layout, as_array, as_float, as_number, axes_of, owned
-from relent._failure import SolveError
-from relent._gaussian import Gaussian, assemble, factors
-from relent._reweighting import Solution, maximize, solve
+from relent._data import Layout, as_array, as_float, as_number, axes_of, is_tracer, owned
+from relent._divergences import Divergence
+from relent._failure import OnFailure, SolveError
+from relent._gaussian import Gaussian, assemble, scatter_matrix
+from relent._reweighting import Between, Solution, maximize, solve
 
-_PER_SAMPLE = {"base_weights", "base_log_weights", "subject_to", "divergence"}
+# Half a nat moves a Gaussian one deviation along a linear reward.
+_DEFAULT_RADIUS = 0.5
 
 
 def update(
     policy: Gaussian,
     samples: Any,
     rewards: Any,
-    radius: Any = None,
+    radius: ArrayLike | None = None,
     *,
-    target: Any = None,
-    covariance_rate: Any = None,
-    **options: Any,
+    target: ArrayLike | Between | None = None,
+    covariance_rate: ArrayLike | None = None,
+    subject_to: tuple[Any, Any] | None = None,
+    base_weights: Any = None,
+    base_log_weights: Any = None,
+    divergence: Divergence | None = None,
+    init: Solution | None = None,
+    tolerance: ArrayLike | None = None,
+    max_steps: ArrayLike | None = None,
+    on_failure: OnFailure = "raise",
+    axis_name: Hashable | None = None,
 ) -> tuple[Gaussian, Solution]:
     """Reweight `samples` by their `rewards`, and fit `policy` to the weighted samples.
 
-    With weighted mean `m` and covariance `S`, a step `s = m − policy.mean` and a rate `r`, the new
-    policy has mean `m` and covariance `(1 − r)·policy.covariance + r·S + r(1 − r)·ssᵀ`, that of a
-    mixture of old and new. It is differentiable in every input. A failed solve raises `SolveError`;
-    under `jit` or `vmap`, or with another `on_failure`, it leaves the policy as it was.
+    This is episodic REPS (Peters, Mülling and Altun, 2010) with a damped covariance. With weighted mean `m`
+    and covariance `S`, a step `s = m − policy.mean` and a rate `r`, the new policy has mean `m` and
+    covariance `(1 − r)·policy.covariance + r·S + r(1 − r)·ssᵀ`, that of a mixture of old and new. It is
+    differentiable in every input. A failed solve raises `SolveError`; under `jit` or `vmap`, or with another
+    `on_failure`, it leaves the policy as it was.
 
     Args:
         policy: The Gaussian that drew the samples. Its dtype and its form, full or diagonal, are kept.
@@ -43,7 +56,15 @@ def update(
         covariance_rate: `r`, from 0 to 1. At 1 this is the maximum-likelihood fit, which collapses when
             repeated. The default is `e / (e + p)`, for an effective sample size `e` and `p` numbers in
             the policy, and keeps the covariance positive definite however few the samples.
-        options: The keywords of `relent.maximize` or `relent.solve`, `axis_name` included.
+        subject_to: `(values, target)` that the weights must also meet. It cannot go with `target`.
+        base_weights: `μ`, one for each sample. A zero removes the sample, even if it is not finite.
+        base_log_weights: `log μ`, instead of `base_weights`.
+        divergence: What the radius bounds; `KL()` by default.
+        init: An earlier `Solution` to start from.
+        tolerance: The relative residual that counts as solved. The default follows the dtype.
+        max_steps: The solver's most iterations.
+        on_failure: What the `Solution` of a failed solve holds, as in `relent.solve`.
+        axis_name: The `shard_map` axis over which the samples are split.
 
     Returns:
         The new policy, and the `Solution` that holds the weights.
@@ -54,12 +75,47 @@ def update(
     >>> round(float(policy.mean[0]), 1), round(float(solution.divergence), 6)
     (1.0, 0.5)
     """
-    if not isinstance(policy, Gaussian):
-        raise TypeError(f"policy must be a gaussian.Gaussian, not {type(policy).__name__}.")
     if radius is not None and target is not None:
         raise ValueError("Give radius or target, not both.")
-    given, rows = rewards, axes_of(samples, "samples")[:1]
-    policy, samples, rewards = owned((policy, as_array(samples, "samples"), as_array(rewards, "rewards")))
+    if subject_to is not None and target is not None:
+        raise TypeError("subject_to goes with radius, not with target.")
+    per_sample = any(x is not None for x in (subject_to, base_weights, base_log_weights, divergence))
+    samples, rewards, finite = _read(policy, samples, rewards, per_sample)
+    rate = None if covariance_rate is None else as_number(covariance_rate, "covariance_rate")
+    if rate is not None and not is_tracer(rate) and not 0 <= rate <= 1:
+        raise ValueError(f"covariance_rate must be between 0 and 1, not {rate}.")
+
+    reweight: Callable[..., Solution] = functools.partial(solve, rewards, target)
+    if target is None:
+        radius = _DEFAULT_RADIUS if radius is None else radius
+        reweight = functools.partial(maximize, rewards, radius, subject_to=subject_to)
+    try:
+        solution = reweight(
+            base_weights=base_weights,
+            base_log_weights=base_log_weights,
+            divergence=divergence,
+            init=init,
+            tolerance=tolerance,
+            max_steps=max_steps,
+            on_failure=on_failure,
+            axis_name=axis_name,
+        )
+    except SolveError as error:
+        if not finite.all():
+            error.add_note("Some samples are not finite, and their rewards were taken as NaN.")
+        raise
+    return _refit(owned(policy), samples, solution.weights, solution.ok, rate, axis_name), solution
+
+
+def _read(policy: Gaussian, samples: Any, given: Any, per_sample: bool) -> tuple[Any, Any, Array]:
+    """The samples in the order of the `given` rewards, those rewards to solve for, and which are finite.
+
+    `per_sample` says whether other arguments may have to be matched to the rewards' index.
+    """
+    if not isinstance(policy, Gaussian):
+        raise TypeError(f"policy must be a gaussian.Gaussian, not {type(policy).__name__}.")
+    rows = axes_of(samples, "samples")[:1]
+    samples, rewards = owned((as_array(samples, "samples"), as_array(given, "rewards")))
     if np.shape(samples)[1:] != policy.mean.shape:
         raise ValueError(f"samples must have shape (n, {policy.dimension}), not {np.shape(samples)}.")
     if np.shape(rewards) != (len(samples),):
@@ -68,31 +124,17 @@ def update(
         )
     layout = Layout(given, "rewards", np.shape(rewards))
     samples = layout.align(samples, rows, "samples")
-    if covariance_rate is not None:
-        covariance_rate = as_number(covariance_rate, "covariance_rate")
-        if not isinstance(covariance_rate, jax.core.Tracer) and not 0 <= covariance_rate <= 1:
-            raise ValueError(f"covariance_rate must be between 0 and 1, not {covariance_rate}.")
-
-    reweight, goal = (maximize, 0.5 if radius is None else radius) if target is None else (solve, target)
     checked, finite = _spread_nan(samples, rewards)
-    if isinstance(rewards, np.ndarray) and not isinstance(finite, jax.core.Tracer):
+    if isinstance(rewards, np.ndarray) and not is_tracer(finite):
         # Rewards on the host stay there, where the solver can read them in float64 and see their index.
         spoilt = np.where(np.asarray(finite) | (rewards == -np.inf), 0, np.nan).astype(rewards.dtype)
         checked = (given.astype(rewards.dtype) if layout.axes else rewards) + spoilt
-    elif layout.axes and options.keys() & _PER_SAMPLE:
+    elif layout.axes and per_sample:
         raise ValueError(
             "Under jit, vmap or grad, update cannot match other arguments to the index of rewards. Put them "
             "in one order, and pass rewards.to_numpy()."
         )
-    try:
-        solution = reweight(checked, goal, **options)
-    except SolveError as error:
-        if not finite.all():
-            error.add_note("Some samples are not finite, and their rewards were taken as NaN.")
-        raise
-    return _refit(
-        policy, samples, solution.weights, solution.ok, covariance_rate, options.get("axis_name")
-    ), solution
+    return samples, checked, finite
 
 
 @jax.jit
@@ -107,7 +149,12 @@ def _spread_nan(samples: Array, rewards: Array) -> tuple[Array, Array]:
 
 @functools.partial(jax.jit, static_argnames="axis_name")
 def _refit(
-    policy: Gaussian, samples: Array, weights: Array, ok: Array, rate: Any, axis_name: Any
+    policy: Gaussian,
+    samples: Array,
+    weights: Array,
+    ok: Array,
+    rate: Array | None,
+    axis_name: Hashable | None,
 ) -> Gaussian:
     def total(part: Array) -> Array:
         return part if axis_name is None else jax.lax.psum(part, axis_name)
@@ -116,7 +163,7 @@ def _refit(
     weights = jnp.where(ok, as_float(weights, dtype), 0)
     offsets = finite_or_zero(as_float(samples, dtype)) - policy.mean[None]
     step = total(matmul(weights, offsets))
-    fitted = total(factors.scatter(offsets - step[None], weights, old))
+    fitted = total(scatter_matrix(offsets - step[None], weights, old))
     if rate is None:
         free = len(step) + (len(step) if old.ndim == 1 else len(step) * (len(step) + 1) // 2)
         rate = 1 / (1 + float(free) * total(jnp.sum(weights**2)))

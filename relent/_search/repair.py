@@ -12,19 +12,19 @@ narrows across a bound, by conditioning, for as long as the better candidates ar
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
 
-from relent._base import divide, epsilon, matmul
-from relent._gaussian import factors
-from relent._search import parameters as _parameters
-from relent._search.adaptation import over_root, whitened
+from relent._base import divide, epsilon, matmul, record
+from relent._data import flatten
+from relent._gaussian import like_rows, matvec, scatter_matrix, whiten
+from relent._search.adaptation import divide_by_root, whitened
+from relent._search.generation import Generation
 from relent._search.state import State
-from relent._search.told import Told
 from relent._search.weights import Weights
 
 T = TypeVar("T")
@@ -38,16 +38,19 @@ _BOUND_RATE, _OBLIQUE_RATE, _WIDE_RATE = 0.5, 0.3, 0.3
 _REACH = 2
 # Chance alone would narrow a direction for good, so this much preference, over `√d`, counts for nothing.
 _LEAST_PREFERENCE = 0.3
-# Clipping throws candidates out of a valley if their squared whitened moves are this many times their own.
-_THROWN = 8
+# Clipping has left a valley if the candidates' squared whitened moves are this many times their own.
+_MOST_DISTORTION = 8
+# A pair cancels to within this many roundings of its candidates, which lie within so many deviations.
+_ROUNDINGS, _FARTHEST_DRAW = 4, 6
 
 
-class Repair(NamedTuple):
+@record
+class Repair:
     """What a generation shows of its constraints.
 
     Attributes:
         found: Whether any constraint was met. It is Python's `False` if none can have been.
-        drawn: The `(n, d)` whitened candidates, as they were drawn if that can be told.
+        drawn: The `(n, d)` whitened candidates, as they were drawn if that can be generation.
         targets: The `(n, d)` whitened points toward which the mean may move.
         shares: Their `(n,)` weights in its step.
         lower: The `(d,)` bounds that were met, and `−inf` elsewhere.
@@ -63,99 +66,152 @@ class Repair(NamedTuple):
     upper: Array
     narrowing: Array
 
+    def clip(self, rows: Array) -> Array:
+        """`(d,)` or `(m, d)` `rows`, within the bounds that were met."""
+        return jnp.clip(rows, like_rows(self.lower, rows), like_rows(self.upper, rows))
 
-def as_drawn(state: State, told: Told, means: Array, weights: Weights) -> Repair:
+    def confine(self, state: State, means: Array, steps: Array) -> Array:
+        """What is left of whitened `(m, d)` `steps` from `means`, once both of their ends are clipped."""
+        if self.found is False:
+            return steps
+        starts = self.clip(means)
+        offsets = matvec(state.factor, steps) + (means - starts)
+        clipped = whitened(state, jnp.clip(offsets, self.lower[None] - starts, self.upper[None] - starts))
+        return jnp.where(self.found, clipped, steps)
+
+
+@record
+class _Bounds:
+    """The bounds that a generation met, each `(d,)`.
+
+    Attributes:
+        lower: As in `Repair`.
+        upper: As in `Repair`.
+        clipped: Whether clipping explains a coordinate's moves.
+        spanned: Whether several candidates lie on each of its two bounds.
+    """
+
+    lower: Array
+    upper: Array
+    clipped: Array
+    spanned: Array
+
+
+def no_repair(state: State, generation: Generation, means: Array, weights: Weights) -> Repair:
     """The record of candidates that are just as `ask` drew them. `means` is `(1, d)`, or one for each."""
-    points, unbounded = whitened(state, told.rows - means), jnp.full_like(told.rows[0], jnp.inf)
-    return Repair(False, points, points, weights.toward, -unbounded, unbounded, jnp.zeros_like(state.factor))
+    points, unbounded = whitened(state, generation.rows - means), jnp.full_like(generation.rows[0], jnp.inf)
+    return Repair(
+        found=False,
+        drawn=points,
+        targets=points,
+        shares=weights.positive,
+        lower=-unbounded,
+        upper=unbounded,
+        narrowing=jnp.zeros_like(state.factor),
+    )
 
 
-def detect(state: State, told: Told, means: Array, weights: Weights, use: Callable[[Repair], T]) -> T:
+def detect_repair(
+    state: State, generation: Generation, means: Array, weights: Weights, use: Callable[[Repair], T]
+) -> T:
     """`use` of the record of candidates that may have been repaired. It is cheap if they were not."""
-    deviations, offsets = _parameters.flatten(state.std)[None], told.rows - means
-    paired = told.known & _partners(told.known)
+    deviations, offsets = flatten(state.std)[None], generation.rows - means
+    paired = generation.known & _partners(generation.known)
     sizes = jnp.max(jnp.abs(means), axis=0, keepdims=True)
-    rounding = 4 * epsilon(offsets) * (sizes + 6 * deviations)
+    rounding = _ROUNDINGS * epsilon(offsets) * (sizes + _FARTHEST_DRAW * deviations)
     # Candidates that were only told out of order still cancel over the whole population.
     imbalance = matmul(paired.astype(offsets.dtype), offsets)
     repaired = jnp.abs(imbalance)[None] > len(paired) ** 0.5 * rounding
 
-    def explain() -> T:
-        moves = told.rows - means
+    def infer() -> T:
+        moves = generation.rows - means
         moves += _partners(moves)
         real = paired[:, None] & repaired & (jnp.abs(moves) > rounding)
-        return use(_explain(state, told, means, weights, jnp.where(real, moves, 0), deviations))
+        return use(_infer(state, generation, means, weights, jnp.where(real, moves, 0), deviations))
 
-    return jax.lax.cond(jnp.any(repaired), explain, lambda: use(as_drawn(state, told, means, weights)))
-
-
-def confine(state: State, repair: Repair, means: Array, steps: Array) -> Array:
-    """What is left of whitened `(m, d)` `steps` from `means`, once both ends are clipped to the bounds."""
-    if repair.found is False:
-        return steps
-    starts = clip(repair, means)
-    offsets = factors.apply(state.factor, steps) + (means - starts)
-    clipped = whitened(state, jnp.clip(offsets, repair.lower[None] - starts, repair.upper[None] - starts))
-    return jnp.where(repair.found, clipped, steps)
+    return jax.lax.cond(jnp.any(repaired), infer, lambda: use(no_repair(state, generation, means, weights)))
 
 
-def clip(repair: Repair, rows: Array) -> Array:
-    """`(d,)` or `(m, d)` `rows`, within the bounds that were met."""
-    return jnp.clip(rows, factors.like_rows(repair.lower, rows), factors.like_rows(repair.upper, rows))
-
-
-def _explain(
-    state: State, told: Told, means: Array, weights: Weights, moves: Array, deviations: Array
+def _infer(
+    state: State, generation: Generation, means: Array, weights: Weights, moves: Array, deviations: Array
 ) -> Repair:
     """The record of a generation in which each candidate's pair was moved by `moves` in all."""
-    known, dtype = told.known[:, None], moves.dtype
     clips = jnp.where(jnp.abs(moves) > _LEAST_CLIP * deviations, moves, 0)
-    lower, raised, shared_low = _lowest(told.rows, known, clips > 0)
-    upper, lowered, shared_high = _lowest(-told.rows, known, clips < 0)
-    clipped = raised & lowered & jnp.any(clips != 0, axis=0)
-    lower = jnp.where(clipped & (shared_low | jnp.any(clips > 0, axis=0)), lower, -jnp.inf)
-    upper = jnp.where(clipped & (shared_high | jnp.any(clips < 0, axis=0)), -upper, jnp.inf)
-    pushes = jnp.where(clipped[None], 0, moves)
+    bounds = _find_bounds(generation, clips)
+    pushes = jnp.where(bounds.clipped[None], 0, moves)
     pushed = jnp.sum(whitened(state, pushes) ** 2, axis=1) > _LEAST_REPAIR**2
     pushes, oblique = jnp.where(pushed[:, None], pushes, 0), jnp.any(pushed)
 
     # A repair shortens an offset, so the longer one of a pair is the nearer to what was drawn.
-    starts = jnp.clip(means, lower[None], upper[None])
-    offsets = jnp.where(known, told.rows - starts, 0)
+    starts = jnp.clip(means, bounds.lower[None], bounds.upper[None])
+    offsets = jnp.where(generation.known[:, None], generation.rows - starts, 0)
     mirrored = -_partners(offsets)
-    cut = clipped[None] & (clips != 0) & (jnp.abs(mirrored) > jnp.abs(offsets))
+    cut = bounds.clipped[None] & (clips != 0) & (jnp.abs(mirrored) > jnp.abs(offsets))
     cut |= (pushes != 0) & (jnp.sum(pushes / deviations * (offsets + mirrored), axis=1) < 0)[:, None]
-    drawn = whitened(state, jnp.where(cut, mirrored, offsets))
+    points, drawn = whitened(state, offsets), whitened(state, jnp.where(cut, mirrored, offsets))
 
-    preference = weights.toward - weights.away
-    near_upper, near_lower = (
-        gap < _REACH * deviations for gap in (upper[None] - starts, starts - lower[None])
-    )
-    sides = near_upper.astype(dtype) - near_lower.astype(dtype)
-    least = _LEAST_PREFERENCE / len(lower) ** 0.5 * jnp.mean(jnp.abs(sides), axis=0)
-    wide = clipped & shared_low & shared_high & (upper > lower)
-    loads = _BOUND_RATE * (least - matmul(preference, sides * offsets / deviations))
-    narrowing = loads = loads - _WIDE_RATE * wide.astype(dtype)
-    points = whitened(state, offsets)
+    preference = weights.positive - weights.negative
+    narrowing = _variance_changes(bounds, starts, offsets, deviations, preference)
     if state.factor.ndim == 2:
-        # Thrown candidates are bad for that reason alone, and widening would drive the mean ever further off.
-        own = jnp.sum(jnp.where(cut, (mirrored - offsets) / deviations, 0) ** 2)
-        throws = jnp.sum((points - drawn) ** 2)
-        credit = jnp.where(throws > own, jnp.minimum(_THROWN * divide(own, throws) - 1, 1), 1)
-        loads = jnp.where(loads > 0, credit * loads, loads)
-        narrowing = factors.scatter(state.factor / deviations.T, loads, state.factor)
-
-    # A projection pushes along the constraint's normal.
-    normals = _unit_rows(factors.apply(state.factor.T, _unit_rows(pushes)))
-    loads = matmul(normals, factors.whiten(state.factor, matmul(preference, offsets)))
-    loads *= _OBLIQUE_RATE / jnp.sqrt(jnp.maximum(jnp.sum(pushed, dtype=dtype), 1))
-    narrowing += factors.scatter(normals, loads, state.factor)
+        shortened = jnp.where(cut, (mirrored - offsets) / deviations, 0)
+        rates = _limit_widening(narrowing, shortened, points - drawn)
+        narrowing = scatter_matrix(state.factor / deviations.T, rates, state.factor)
+    narrowing += _across_normals(state.factor, pushes, pushed, matmul(preference, offsets))
 
     # Only bounds can be imposed on the mean. Otherwise it moves toward the better of each pair as told,
     # which is the usual step if neither was repaired, and cannot leave a convex set.
-    targets = jnp.where(oblique, points, drawn)
-    shares = jnp.where(oblique, jnp.maximum(weights.toward - _partners(weights.toward), 0), weights.toward)
-    return Repair(oblique | jnp.any(clipped), drawn, targets, shares, lower, upper, narrowing)
+    of_pairs = jnp.maximum(weights.positive - _partners(weights.positive), 0)
+    return Repair(
+        found=oblique | jnp.any(bounds.clipped),
+        drawn=drawn,
+        targets=jnp.where(oblique, points, drawn),
+        shares=jnp.where(oblique, of_pairs, weights.positive),
+        lower=bounds.lower,
+        upper=bounds.upper,
+        narrowing=narrowing,
+    )
+
+
+def _find_bounds(generation: Generation, clips: Array) -> _Bounds:
+    """A coordinate was clipped if every pair that it moved has a member at its least or greatest value."""
+    lower, raised, shared_low = _lowest(generation.rows, generation.known[:, None], clips > 0)
+    upper, lowered, shared_high = _lowest(-generation.rows, generation.known[:, None], clips < 0)
+    clipped = raised & lowered & jnp.any(clips != 0, axis=0)
+    lower = jnp.where(clipped & (shared_low | jnp.any(clips > 0, axis=0)), lower, -jnp.inf)
+    upper = jnp.where(clipped & (shared_high | jnp.any(clips < 0, axis=0)), -upper, jnp.inf)
+    spanned = clipped & shared_low & shared_high & (upper > lower)
+    return _Bounds(lower=lower, upper=upper, clipped=clipped, spanned=spanned)
+
+
+def _variance_changes(
+    bounds: _Bounds, starts: Array, offsets: Array, deviations: Array, preference: Array
+) -> Array:
+    """Each variance's `(d,)` relative change: a loss where the better candidates lie toward a near bound."""
+    gaps = bounds.upper[None] - starts, starts - bounds.lower[None]
+    near_upper, near_lower = ((gap < _REACH * deviations).astype(offsets.dtype) for gap in gaps)
+    sides = near_upper - near_lower
+    least = _LEAST_PREFERENCE / offsets.shape[1] ** 0.5 * jnp.mean(jnp.abs(sides), axis=0)
+    changes = _BOUND_RATE * (least - matmul(preference, sides * offsets / deviations))
+    return changes - _WIDE_RATE * bounds.spanned.astype(offsets.dtype)
+
+
+def _limit_widening(changes: Array, moves: Array, whitened_moves: Array) -> Array:
+    """`changes`, with any widening reduced or reversed if clipping took candidates out of a valley.
+
+    They are bad for that reason alone, and widening would drive the mean ever further off. `moves` are in
+    each coordinate's own deviations.
+    """
+    own, white = jnp.sum(moves**2), jnp.sum(whitened_moves**2)
+    credit = jnp.where(white > own, jnp.minimum(_MOST_DISTORTION * divide(own, white) - 1, 1), 1)
+    return jnp.where(changes > 0, credit * changes, changes)
+
+
+def _across_normals(factor: Array, pushes: Array, pushed: Array, preferred: Array) -> Array:
+    """The narrowing across other constraints than bounds. A projection pushes along the normal."""
+    normals = _unit_rows(matvec(factor.T, _unit_rows(pushes)))
+    rates = matmul(normals, whiten(factor, preferred))
+    rates *= _OBLIQUE_RATE / jnp.sqrt(jnp.maximum(jnp.sum(pushed, dtype=pushes.dtype), 1))
+    return scatter_matrix(normals, rates, factor)
 
 
 def _lowest(rows: Array, known: Array, raised: Array) -> tuple[Array, Array, Array]:
@@ -168,7 +224,7 @@ def _lowest(rows: Array, known: Array, raised: Array) -> tuple[Array, Array, Arr
 def _unit_rows(rows: Array) -> Array:
     """`rows` at length 1, however small they are. Zero ones stay so."""
     rows = divide(rows, stop_gradient(jnp.max(jnp.abs(rows), axis=1, keepdims=True)))
-    return over_root(rows, jnp.sum(rows**2, axis=1, keepdims=True))
+    return divide_by_root(rows, jnp.sum(rows**2, axis=1, keepdims=True))
 
 
 def _partners(rows: Array) -> Array:

@@ -8,29 +8,27 @@ import jax.numpy as jnp
 from jax import Array
 
 from relent._base import matmul, pytree
-from relent._data import owned
-from relent._gaussian import factors
-from relent._search import adaptation as _adaptation
-from relent._search import parameters as _parameters
-from relent._search import repair as _repair
-from relent._search import strategy as _strategy
-from relent._search import told as _told
-from relent._search import weights as _weights
-from relent._search.adaptation import Move
-from relent._search.repair import Repair
+from relent._data import flatten, owned, unflatten
+from relent._gaussian import matvec
+from relent._search.adaptation import Move, adapt, base_population, normalized_step
+from relent._search.generation import Generation, clean_generation, read_generation
+from relent._search.repair import Repair, detect_repair, no_repair
 from relent._search.sampling import mirrored_noise
 from relent._search.shaping import unit_scores
 from relent._search.state import Info, State
-from relent._search.weights import Ladder, Weights
+from relent._search.step import advance, describe, informed_move
+from relent._search.strategy import Strategy
+from relent._search.weights import RankWeights, Weights, rank_weights, weights_by_rank, weights_by_score
 
 
 @pytree
-class Reps(_strategy.Strategy):
+class Reps(Strategy):
     """Move a Gaussian to the mean of its candidates as weighted by `relent.maximize`.
 
-    The covariance widens toward good candidates and narrows away from bad ones, about the old mean.
-    Evolution paths stretch it and set its scale, as in CMA-ES, so it shrinks only once steps stop
-    agreeing. A strategy is a pytree: `radius` may be traced, and changed between generations.
+    The weights are those of episodic REPS (Peters, Mülling and Altun, 2010). The rest follows CMA-ES
+    (Hansen, 2016): the covariance widens toward good candidates and narrows away from bad ones, about the
+    old mean, and evolution paths stretch it and set its scale, so it shrinks only once steps stop agreeing.
+    A strategy is a pytree: `radius` may be traced, and changed between generations.
 
     Attributes:
         population: Candidates per generation. By default about `4 + 3·log(d)`, and even. Noisy or
@@ -54,7 +52,7 @@ class Reps(_strategy.Strategy):
 
     def population_size(self, dimension: int) -> int:
         """The number of candidates that `ask` gives for so many parameters."""
-        return self.population or _adaptation.base_population(dimension)
+        return self.population or base_population(dimension)
 
     def init(self, mean: Any, std: Any) -> State:
         """Start at `mean`, an array or any pytree of parameters, whose dtype the search keeps.
@@ -76,52 +74,58 @@ class Reps(_strategy.Strategy):
         `ask`, and may have been clipped or projected onto a convex set.
         """
         state = owned(state)
-        return self._tell_with(self._ladder(state), state, samples, rewards, as_drawn=False)
+        return self._tell_with(self._rank_weights(state), state, samples, rewards, as_drawn=False)
 
-    def _ladder(self, state: State) -> Ladder | None:
+    def _rank_weights(self, state: State) -> RankWeights | None:
         if self.shaping != "rank":
             return None
         population = self.population_size(len(state.factor))
-        return _weights.make_ladder(population, state.factor.dtype, self._radius(population), self.divergence)
+        return rank_weights(population, state.factor.dtype, self._radius(population), self.divergence)
 
     def _tell_with(
-        self, ladder: Ladder | None, state: State, samples: Any, rewards: Any, as_drawn: bool
+        self, ranks: RankWeights | None, state: State, samples: Any, rewards: Any, as_drawn: bool
     ) -> tuple[State, Info]:
         population = self.population_size(len(state.factor))
-        return _tell(as_drawn, self, ladder, state, *_told.read(state, samples, rewards, population))
+        return _tell(as_drawn, self, ranks, state, *read_generation(state, samples, rewards, population))
 
     def _update(
-        self, state: Any, told: _told.Told, repair: Repair, weights: Weights, move: Move
+        self, state: State, generation: Generation, repair: Repair, weights: Weights, move: Move
     ) -> tuple[State, Info]:
-        state = _strategy.advance(state, _strategy.settle(state, move, weights, told), told, repair)
-        return state, _strategy.report(state, told, weights)
+        state = advance(state, informed_move(state, move, weights, generation), generation, repair)
+        return state, describe(state, generation, weights)
 
 
 @jax.jit
 def _ask(strategy: Reps, key: Array, state: State) -> Any:
-    mean = _parameters.flatten(state.mean)
+    mean = flatten(state.mean)
     noise = mirrored_noise(key, strategy.population_size(len(mean)), state.factor)
-    return _parameters.unflatten(mean[None] + factors.apply(state.factor, noise), state.mean)
+    return unflatten(mean[None] + matvec(state.factor, noise), state.mean)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _tell(
-    as_drawn: bool, strategy: Reps, ladder: Ladder | None, state: State, *given: Any
+    as_drawn: bool,
+    strategy: Reps,
+    ranks: RankWeights | None,
+    state: State,
+    parts: list[Array],
+    rewards: Array,
 ) -> tuple[State, Info]:
-    told = _told.clean(state, *given)
-    if ladder is None:
-        radius = strategy._radius(len(told.rows))
-        weights = _weights.by_score(unit_scores(told.rewards.centred, radius), radius, strategy.divergence)
+    generation = clean_generation(state, parts, rewards)
+    if ranks is None:
+        radius = strategy._radius(len(generation.rows))
+        weights = weights_by_score(unit_scores(generation.centred, radius), radius, strategy.divergence)
     else:
-        weights = _weights.by_rank(ladder, told.rewards.order, strategy.divergence)
-    mean = _parameters.flatten(state.mean)[None]
+        weights = weights_by_rank(ranks, generation.order, strategy.divergence)
+    mean = flatten(state.mean)[None]
 
-    def with_step(repair: Repair) -> tuple[Repair, Array]:
-        return repair, _repair.confine(state, repair, mean, matmul(repair.shares, repair.targets)[None])[0]
+    def recombine(repair: Repair) -> tuple[Repair, Array]:
+        return repair, repair.confine(state, mean, matmul(repair.shares, repair.targets)[None])[0]
 
     if as_drawn:
-        repair, step = with_step(_repair.as_drawn(state, told, mean, weights))
+        repair, step = recombine(no_repair(state, generation, mean, weights))
     else:
-        repair, step = _repair.detect(state, told, mean, weights, with_step)
-    move = _adaptation.follow_weights(state, repair.drawn, weights, step, repair.narrowing)
-    return strategy._update(state, told, repair, weights, move)
+        repair, step = detect_repair(state, generation, mean, weights, recombine)
+    direction = normalized_step(step, repair.drawn, weights)
+    move = adapt(state, repair.drawn, weights, step=step, direction=direction, narrowing=repair.narrowing)
+    return strategy._update(state, generation, repair, weights, move)

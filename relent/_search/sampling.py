@@ -1,4 +1,8 @@
-"""Standard normal noise that covers the space more evenly than independent draws."""
+"""Standard normal noise that covers the space more evenly than independent draws.
+
+This is Wang, Emmerich and Bäck's mirrored orthogonal sampling. Departure: both members of a pair are
+weighted, and `normalized_step` allows for their cancelling.
+"""
 
 import jax
 import jax.numpy as jnp

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
+from jax.typing import ArrayLike
 
 from relent._base import divide
 from relent._data import as_float
@@ -17,6 +18,8 @@ from relent._kernels import stored
 _MOST_COMPARED = 512
 # A gap this many times those that set the temperature has no weight, whatever its size.
 _LONGEST_GAP = 1e5
+# Blom's plotting position, (rank + 5/8) / (n + 1/4), is near the expected normal order statistic.
+_BLOM = 0.25
 
 
 def rank_range(rewards: Array) -> tuple[Array, Array]:
@@ -33,7 +36,7 @@ def rank_range(rewards: Array) -> tuple[Array, Array]:
 
 def normal_quantile(rank: Array, population: int) -> Array:
     """About the expected value of the standard normal draw that has this rank, counted from 0."""
-    return math.sqrt(2) * jax.lax.erf_inv((2 * rank + 1 - population) / (population + 0.25))
+    return math.sqrt(2) * jax.lax.erf_inv((2 * rank + 1 - population) / (population + _BLOM))
 
 
 def normal_scores(rewards: Array) -> Array:
@@ -42,7 +45,7 @@ def normal_scores(rewards: Array) -> Array:
     return normal_quantile((low + high - 1).astype(rewards.dtype) / 2, len(rewards))
 
 
-def unit_scores(rewards: Array, radius: Any) -> Array:
+def unit_scores(rewards: Array, radius: ArrayLike) -> Array:
     """Finite rewards mapped linearly onto `[−1, 0]`; `−inf` gives −2 and `+inf` gives 1.
 
     Weights of this `radius` rest on about the best `exp(−radius)` of the candidates. A penalty that
@@ -62,7 +65,10 @@ def unit_scores(rewards: Array, radius: Any) -> Array:
 
 
 def gaps_to_best(rewards: Any, used: Any) -> Any:
-    """Half of each used reward's gap to the best, which cannot overflow, and 0 for the rest."""
+    """Half of each used reward's gap to the best, which cannot overflow, and 0 for the rest.
+
+    This and `typical_gap` also take the user's rewards as NumPy arrays, and leave them on the host.
+    """
     xp = rewards.__array_namespace__()
     best = xp.where(used, rewards, -np.inf).max()
     return xp.where(used, xp.where(used, rewards, 0) / 2 - xp.where(used, best, 0) / 2, 0)

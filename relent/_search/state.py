@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from relent._base import pytree
-from relent._gaussian import Gaussian, factors
-from relent._search import parameters as _parameters
+from relent._data import flatten, unflatten
+from relent._failure import is_ok
+from relent._gaussian import Gaussian, matrix_product
 
 
 @pytree
@@ -20,8 +21,8 @@ class State:
         best_reward: Its reward, or `−inf` before any episode has succeeded.
         generation: The number of generations told.
         factor: The covariance's lower Cholesky factor `(d, d)`, or the deviations `(d,)`.
-        scale_path: The recent whitened steps of the mean, whose length controls the step size.
-        shape_path: The same over a longer time, along which the covariance is stretched.
+        scale_path: CMA-ES's `p_σ`: the mean's recent whitened steps, whose length controls the step size.
+        shape_path: Its `p_c`: the same over a longer time, along which the covariance is stretched.
         peak_entropy: The highest entropy so far, up to which a plateau widens the search.
     """
 
@@ -37,13 +38,13 @@ class State:
     @property
     def policy(self) -> Gaussian:
         """The search distribution, over the parameters flattened in the order of `jax.tree.leaves`."""
-        return Gaussian(_parameters.flatten(self.mean), factors.product(self.factor, self.factor.T))
+        return Gaussian(flatten(self.mean), matrix_product(self.factor, self.factor.T))
 
     @property
     def std(self) -> Any:
         """Each parameter's deviation, shaped like `mean`."""
         flat = self.factor if self.factor.ndim == 1 else jnp.linalg.norm(self.factor, axis=1)
-        return _parameters.unflatten(flat, self.mean)
+        return unflatten(flat, self.mean)
 
 
 @pytree
@@ -73,3 +74,8 @@ class Info:
     entropy: Array
     trust: Array
     status: Array
+
+    @property
+    def ok(self) -> Array:
+        """Whether the candidates were reweighted."""
+        return is_ok(self.status)

@@ -1,78 +1,106 @@
-"""The candidates' weights, from `relent.maximize`."""
+"""The candidates' weights, as in episodic REPS: the most reward within a divergence from uniform.
+
+Departure from CMA-ES, whose weights are a fixed logarithmic function of the rank.
+"""
 
 import functools
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import PyTreeDef
 from jax.typing import DTypeLike
 
-from relent._data import as_float
+from relent._base import record
+from relent._data import as_float, eagerly
 from relent._divergences import Divergence
-from relent._reweighting import maximize
+from relent._reweighting import Solution, maximize
 from relent._search.shaping import normal_quantile, rank_range
 
 
-class Weights(NamedTuple):
-    """Weights toward high rewards and, by as much, toward low ones.
+@record
+class Weights:
+    """The weights of one generation.
 
-    They are informative if the solve succeeded and they prefer some candidates to others.
+    Attributes:
+        positive: `(n,)`, on high rewards. They sum to 1.
+        negative: Likewise, on low rewards.
+        divergence: That of `positive` from uniform.
+        status: That of its solve.
+        informative: Whether that succeeded, and prefers some candidates to others.
     """
 
-    toward: Array
-    away: Array
+    positive: Array
+    negative: Array
     divergence: Array
     status: Array
     informative: Array
 
 
-def by_score(scores: Array, radius: Any, divergence: Divergence, **constraints: Any) -> Weights:
-    """Reweight the scores and their negatives."""
+@record
+class RankWeights:
+    """The weights of the ranks, as an `(n + 1,)` running total from the worst up. The rest is as above."""
 
-    def reweight(scores: Array) -> Any:
-        return maximize(scores, radius, divergence=divergence, on_failure="base", **constraints)
-
-    both = jax.vmap(reweight)(jnp.stack([scores, -scores]))
-    informative = both.ok[0] & (radius > 0) & (jnp.max(scores) > jnp.min(scores))
-    return Weights(both.weights[0], both.weights[1], both.divergence[0], both.status[0], informative)
-
-
-class Ladder(NamedTuple):
-    """The `(n + 1,)` running total of the weights of the ranks, from the worst up."""
-
-    totals: Array
+    cumulative: Array
     status: Array
     informative: Array
 
 
-def make_ladder(population: int, dtype: DTypeLike, radius: Any, divergence: Divergence) -> Ladder:
-    """Reweight the ranks. That needs no rewards, so for options that are plain numbers it is done once."""
-    numbers, structure = jax.tree.flatten((radius, divergence))
-    if all(isinstance(number, int | float) for number in numbers):
-        return _constant_ladder(population, jnp.dtype(dtype), structure, *numbers)
-    return _ladder(population, dtype, radius, divergence)
+def weights_by_score(
+    scores: Array,
+    radius: float | Array,
+    divergence: Divergence,
+    subject_to: tuple[Array, Array] | None = None,
+) -> Weights:
+    """Reweight the scores and their negatives."""
+
+    def reweight(scores: Array) -> Solution:
+        return maximize(scores, radius, subject_to=subject_to, divergence=divergence, on_failure="base")
+
+    both = jax.vmap(reweight)(jnp.stack([scores, -scores]))
+    return Weights(
+        positive=both.weights[0],
+        negative=both.weights[1],
+        divergence=both.divergence[0],
+        status=both.status[0],
+        informative=both.ok[0] & (radius > 0) & (jnp.max(scores) > jnp.min(scores)),
+    )
 
 
-def by_rank(ladder: Ladder, rewards: Array, divergence: Divergence) -> Weights:
+def weights_by_rank(ranks: RankWeights, rewards: Array, divergence: Divergence) -> Weights:
     """Give each candidate the weight of its rank. Tied ones share theirs equally."""
     n, (low, high) = len(rewards), rank_range(rewards)
     ties = as_float(high - low, rewards.dtype)
-    toward = jnp.maximum(ladder.totals[high] - ladder.totals[low], 0) / ties
-    away = jnp.maximum(ladder.totals[n - low] - ladder.totals[n - high], 0) / ties
+    positive = jnp.maximum(ranks.cumulative[high] - ranks.cumulative[low], 0) / ties
     generator = jax.tree.map(lambda parameter: as_float(parameter, rewards.dtype), divergence).unclipped
-    informative = ladder.informative & (jnp.max(low) > 0)
-    return Weights(toward, away, jnp.mean(generator.value(n * toward)), ladder.status, informative)
+    return Weights(
+        positive=positive,
+        negative=jnp.maximum(ranks.cumulative[n - low] - ranks.cumulative[n - high], 0) / ties,
+        divergence=jnp.mean(generator.value(n * positive)),
+        status=ranks.status,
+        informative=ranks.informative & (jnp.max(low) > 0),
+    )
+
+
+def rank_weights(
+    population: int, dtype: DTypeLike, radius: float | Array, divergence: Divergence
+) -> RankWeights:
+    """Reweight the ranks. That needs no rewards, so for options that are plain numbers it is done once."""
+    numbers, structure = jax.tree.flatten((radius, divergence))
+    if all(isinstance(number, int | float) for number in numbers):
+        return _cached(population, jnp.dtype(dtype), structure, *numbers)
+    return _reweight_ranks(population, dtype, radius, divergence)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _ladder(population: int, dtype: DTypeLike, radius: Any, divergence: Divergence) -> Ladder:
+def _reweight_ranks(population: int, dtype: DTypeLike, radius: Array, divergence: Divergence) -> RankWeights:
     ranks = jnp.arange(population, dtype=dtype)
     solution = maximize(normal_quantile(ranks, population), radius, divergence=divergence, on_failure="base")
-    return Ladder(jnp.pad(jnp.cumsum(solution.weights), (1, 0)), solution.status, solution.ok & (radius > 0))
+    cumulative = jnp.pad(jnp.cumsum(solution.weights), (1, 0))
+    return RankWeights(cumulative=cumulative, status=solution.status, informative=solution.ok & (radius > 0))
 
 
 @functools.lru_cache(maxsize=64)
-def _constant_ladder(population: int, dtype: DTypeLike, structure: Any, *numbers: float) -> Ladder:
-    with jax.core.eval_context():
-        return jax.device_get(_ladder(population, dtype, *structure.unflatten(numbers)))
+def _cached(population: int, dtype: DTypeLike, structure: PyTreeDef, *numbers: float) -> RankWeights:
+    with eagerly():
+        return jax.device_get(_reweight_ranks(population, dtype, *jax.tree.unflatten(structure, numbers)))

@@ -1,6 +1,6 @@
 """Reading what `tell` is given."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from relent._base import finite_or_zero
+from relent._base import finite_or_zero, record
 from relent._data import Layout, as_array, as_float, axes_of, is_plain, owned
 from relent._kernels import stored
 from relent._search.shaping import gaps_to_best, typical_gap
@@ -16,28 +16,27 @@ from relent._search.state import State
 
 # Rewards up to this size, with gaps of at least its inverse, need no other unit. Most are so.
 _ORDINARY = 1e18
+# Otherwise the unit suits the gaps of this best share of the candidates, which carry most of the weight.
+_BEST_SHARE = 0.25
 
 
-class Rewards(NamedTuple):
-    """`(n,)` rewards in the search's dtype, in three forms, since one may not hold all that they say.
+@record
+class Generation:
+    """Candidates and rewards in the search's dtype. Rewards take three forms, as one may not hold them.
 
     Attributes:
-        values: The rewards themselves. A finite one stays finite.
+        rows: The `(n, d)` candidates, made finite.
+        known: Which of them were given so.
+        rewards: Their `(n,)` rewards, with `−inf` for failures. A finite one stays finite.
         centred: The same, up to an offset and a unit.
         order: An increasing function of them that keeps distinct ones apart.
     """
 
-    values: Array
-    centred: Array
-    order: Array
-
-
-class Told(NamedTuple):
-    """Finite `(n, d)` candidates, which of them were given so, and rewards with `−inf` for failures."""
-
     rows: Array
     known: Array
-    rewards: Rewards
+    rewards: Array
+    centred: Array
+    order: Array
 
 
 def layout_of(samples: Any) -> Layout:
@@ -46,10 +45,10 @@ def layout_of(samples: Any) -> Layout:
     return Layout(next(labelled, 0), "samples", ())
 
 
-def read(
+def read_generation(
     state: State, samples: Any, rewards: Any, population: int, layout: Layout | None = None
 ) -> tuple[list[Any], Any]:
-    """Check the shapes, and give the arguments of `clean` in a form that `jit` takes."""
+    """Check the shapes, and give the arguments of `clean_generation` in a form that `jit` takes."""
     leaves, structure = jax.tree.flatten(state.mean)
     try:
         parts = [as_array(part, "samples") for part in structure.flatten_up_to(samples)]  # type: ignore[attr-defined]
@@ -76,19 +75,22 @@ def read(
         return owned(parts), _narrow(numbers if whole else numbers.astype(float), state.factor.dtype)
 
 
-def clean(state: State, parts: list[Any], rewards: Array, usable: Array | bool = True) -> Told:
+def clean_generation(
+    state: State, parts: list[Array], rewards: Array, usable: Array | bool = True
+) -> Generation:
     """The generation in the state's dtype. A candidate that is not finite, or not `usable`, has failed."""
     dtype = state.factor.dtype
     rows = jnp.concatenate([as_float(part, dtype).reshape(len(part), -1) for part in parts], axis=1)
     if rewards.ndim == 2:
-        forms = Rewards(*rewards)
+        values, centred, order = rewards
     elif jnp.issubdtype(rewards.dtype, jnp.integer) or rewards.dtype.itemsize > dtype.itemsize:
-        forms = Rewards(*_narrow(stored(rewards), dtype))
+        values, centred, order = _narrow(stored(rewards), dtype)
     else:
-        forms = Rewards(*[as_float(stored(rewards), dtype)] * 3)
+        values = centred = order = as_float(stored(rewards), dtype)
     known = usable & jnp.all(jnp.isfinite(rows), axis=1)
-    succeeded = known & (forms.values > -jnp.inf)
-    return Told(finite_or_zero(rows), known, Rewards(*(jnp.where(succeeded, x, -jnp.inf) for x in forms)))
+    succeeded = known & (values > -jnp.inf)
+    values, centred, order = (jnp.where(succeeded, x, -jnp.inf) for x in (values, centred, order))
+    return Generation(rows=finite_or_zero(rows), known=known, rewards=values, centred=centred, order=order)
 
 
 def _narrow(rewards: Any, dtype: DTypeLike) -> Any:
@@ -106,7 +108,7 @@ def _narrow(rewards: Any, dtype: DTypeLike) -> Any:
     finite = xp.isfinite(rewards)
     gaps = gaps_to_best(rewards, finite)
     # `More` compares generations, so the unit is 1 if possible, and else one of a few powers of two.
-    exponent = xp.frexp(typical_gap(gaps, 0.25))[1]
+    exponent = xp.frexp(typical_gap(gaps, _BEST_SHARE))[1]
     root = xp.ldexp(
         xp.ones((), gaps.dtype), -((exponent + limits.maxexp // 2) // limits.maxexp) * (limits.maxexp // 2)
     )

@@ -7,13 +7,12 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from relent._data import Labels, as_array, as_float, axes_of, in_float64, is_traced, owned
-from relent._gaussian.checks import as_floats
+from relent._data import Labels, as_array, as_float, as_floats, axes_of, in_float64, is_traced, owned
 
 T = TypeVar("T")
 
 
-def hold(node: Any, shaped: Callable[..., tuple[Any, ...]], **fields: Any) -> None:
+def set_fields(node: Any, shaped: Callable[..., tuple[Any, ...]], **fields: Any) -> None:
     """Set the `fields` of `node` to arrays of one dtype, as `shaped` checks and shapes them.
 
     Their labels, and what that rounds, are kept beside them. JAX's transformations drop both.
@@ -51,7 +50,7 @@ def as_given(node: T) -> T:
     return getattr(node, "_given", node)
 
 
-def run(function: Callable[..., T], node: Any, *others: Any) -> T:
+def call_unrounded(function: Callable[..., T], node: Any, *others: Any) -> T:
     """A jitted `function(node, *others)` that answers in the dtype of `node`.
 
     It runs in float64 if that dtype would round an argument, and none is traced.

@@ -1,0 +1,45 @@
+"""Telling traced values from concrete ones.
+
+Neither `jax` nor `jax.extend` offers the two names that are taken from `jax.core` here.
+"""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+from jax.core import Tracer, eval_context
+from jax.extend.core import get_opaque_trace_state
+
+
+def is_tracer(x: object) -> bool:
+    """Whether `x` stands for an array inside one of JAX's transformations."""
+    return isinstance(x, Tracer)
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf is a tracer."""
+    return any(isinstance(x, Tracer) for x in jax.tree.leaves(tree))
+
+
+def holds_tracer(items: Sequence[Any]) -> bool:
+    """`is_traced` for nested lists, which may be millions of numbers long."""
+    kinds = set(map(type, items))
+    if any(issubclass(kind, Tracer) for kind in kinds):
+        return True
+    return bool(kinds & {list, tuple}) and any(holds_tracer(x) for x in items if isinstance(x, list | tuple))
+
+
+def eagerly() -> AbstractContextManager[None]:
+    """A context in which calls on concrete arguments run at once, even inside the caller's `jit`.
+
+    `jax.ensure_compile_time_eval` would also fold the constants of what is traced inside, one at a time.
+    """
+    return eval_context()
+
+
+def is_transformed() -> bool:
+    """Whether this call runs inside `jit`, `vmap`, `grad` or another of JAX's transformations."""
+    state = get_opaque_trace_state()
+    with eagerly():
+        return state != get_opaque_trace_state()
