@@ -26,7 +26,7 @@ _LARGEST_MISFIT, _LEAST_MISFIT = 0.06, 1e-3
 _FARTHEST = 1e4
 # Episodes kept for each parameter, beside the newest generation. The fit's cost grows as their cube.
 _EPISODES_PER_PARAMETER = 7
-# A generation gives at most this many for each parameter, or else the second number, so that several fit.
+# A large generation is cut to this many for each parameter, so that several fit. A small one is kept whole.
 _MOST_PER_PARAMETER, _ALWAYS_KEPT = 4, 32
 # Failures may mark a wall that the model cannot see, so its credit is this power of the share that succeeded.
 _COVERAGE_POWER = 4

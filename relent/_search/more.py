@@ -35,7 +35,7 @@ from relent._search.weights import Weights
 
 # The fit factors a matrix of side 8d: here 0.5 GiB in float64, and seconds a generation.
 LARGEST_MODEL = 1024
-# The default population is this many pairs for each parameter beyond the second number, up to the third.
+# Large policies tend to have rugged returns, so beyond a small dimension the default population grows.
 _PAIRS_PER_PARAMETER, _SMALL_DIMENSION, _MOST_POPULATION = 1.3, 16, 64
 # The model's peak may lie beyond a constraint, so it is ignored for this many generations after one is met.
 _WAIT = 10

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from relent.gaussian.verbs import maximize_roughly
 from scipy.stats import norm
 
 from relent import SolveError, Status, gaussian
-from relent.gaussian import Gaussian, Quadratic, _doubled
+from relent._gaussian import maximize_roughly
+from relent._gaussian.doubled import pair_matmul
+from relent.gaussian import Gaussian, Quadratic
 
 TURN = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
 ZEROS, EYE = np.zeros(3), np.eye(3)
@@ -80,7 +81,7 @@ def test_the_expected_reward_far_from_the_base_mean():
 def test_doubled_products_of_graded_matrices(size):
     rng = np.random.default_rng(0)
     left, right = single(*rng.normal(size=(2, size, size)) * 10 ** rng.uniform(-8, 8, (2, size, size)))
-    high, low = (np.asarray(x, float) for x in jax.jit(_doubled.product)(left, right))
+    high, low = (np.asarray(x, float) for x in jax.jit(pair_matmul)(left, right))
     error = high + low - left.astype(float) @ right.astype(float)
     assert (np.abs(error) <= 1e-12 * (np.abs(left) @ np.abs(right))).all()
 

@@ -8,7 +8,7 @@ import pytest
 from jax.tree_util import Partial
 from numpy.testing import assert_allclose, assert_array_equal
 
-from relent import search
+from relent import Status, search
 
 KEY = jax.random.key(0)
 ROTATION = np.linalg.qr(np.random.default_rng(0).normal(size=(8, 8)))[0]
@@ -153,3 +153,14 @@ def test_a_search_and_its_gradient_export_for_accelerators():
 def test_bad_input_is_named(arguments, error, message):
     with pytest.raises(error, match=message):
         search.run(KEY, **{"reward_fn": lambda key, x: x[0], "mean": [0, 0], "std": 1} | arguments)
+
+
+def test_a_result_has_the_worst_status_of_its_generations():
+    def run(radius):
+        strategy = search.Reps(radius=radius, covariance="diagonal")
+        return search.run(KEY, lambda key, x: -jnp.sum(x**2), [1.0, 1.0], 1, 2, strategy)
+
+    results = jax.vmap(run)(jnp.array([0.5, -1.0]))
+    assert_array_equal(results.status, [Status.SOLVED, Status.INVALID_INPUT])
+    assert_array_equal(results.ok, [True, False])
+    assert_array_equal(results.history.ok, [[True, True], [False, False]])

@@ -7,7 +7,7 @@ from jax.sharding import PartitionSpec as P
 from jax.test_util import check_grads
 from numpy.testing import assert_allclose
 
-from relent import SolveError, Status, gaussian, search
+from relent import ChiSquared, SolveError, Status, gaussian, maximize, search
 from relent.gaussian import Gaussian
 
 POLICY = Gaussian([1.0, -1.0], [[1.0, 0.3], [0.3, 2.0]])
@@ -106,6 +106,18 @@ def test_a_sample_that_is_not_finite_fails_unless_it_is_padding():
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         search.update(POLICY, **{"samples": SAMPLES, "rewards": REWARDS} | arguments)
+
+
+def test_the_keywords_reach_the_solver():
+    keywords = {
+        "subject_to": (SAMPLES[:, 0], 0.8),
+        "base_log_weights": np.linspace(0, 1, 32),
+        "divergence": ChiSquared(),
+    }
+    _, solution = search.update(POLICY, SAMPLES, REWARDS, 0.3, **keywords)
+    assert_same(solution.weights, maximize(REWARDS, 0.3, **keywords).weights)
+    with pytest.raises(TypeError, match="subject_to goes with radius"):
+        search.update(POLICY, SAMPLES, REWARDS, target=-2.0, **keywords)
 
 
 def with_gradient(update):
