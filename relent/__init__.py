@@ -27,6 +27,8 @@ from relent._reweighting import (
     tilt,
 )
 
+__version__ = "0.1.0"
+
 __all__ = [
     "KL",
     "Alpha",
