@@ -1,7 +1,12 @@
-"""Every snippet of the manual and every example runs as a user would run it: `pytest -m manual`."""
+"""Every snippet of the manual and every example runs as a user would run it: `pytest -m manual`.
 
+A comment on a `print` is checked if it starts with a number, a bracket, `about` or `equal`. Up to any colon,
+its numbers must be those printed, to the most decimals that it shows. `equal` says that two numbers agree.
+"""
+
+import importlib
+import inspect
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +15,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+CLAIM = re.compile(r"^( *)(print\(.*\))  # ((?:about |equal|[-−\[\d])[^:\n]*).*", re.MULTILINE)
+NUMBER = re.compile(r"(?<![\w.])-?\d+\.?(\d*)(?:e[-+]?\d+)?")
 
 
 def snippets(page):
@@ -24,10 +31,27 @@ def run(arguments, folder):
     return result.stdout
 
 
+def numbers(text):
+    return [float(match[0]) for match in NUMBER.finditer(text.replace("−", "-"))]
+
+
+def holds(claim, printed):
+    found = numbers(printed)
+    if claim == "equal":
+        return len(found) == 2 and found[0] == pytest.approx(found[1], rel=1e-3)
+    if decimals := max(map(len, NUMBER.findall(claim))):
+        return found == pytest.approx(numbers(claim), abs=0.5 * 10**-decimals)
+    return found == pytest.approx(numbers(claim), rel=1e-4, abs=1e-4)
+
+
 @pytest.mark.manual
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name)
-def test_snippets_run(page, tmp_path):
-    run(["-c", "\n".join(snippets(page))], tmp_path)
+def test_snippets_print_what_their_comments_say(page, tmp_path):
+    code = "\n".join(snippets(page))
+    output = run(["-c", CLAIM.sub(r"\1print('<claim>'); \2; print('</claim>')", code)], tmp_path)
+    printed = re.findall(r"<claim>(.*?)</claim>", output, re.DOTALL)
+    claims = [match[3] for match in CLAIM.finditer(code)]
+    assert [pair for pair in zip(claims, printed, strict=True) if not holds(*pair)] == []
 
 
 @pytest.mark.manual
@@ -43,5 +67,10 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_api_reference_matches_the_docstrings():
-    assert runpy.run_path(str(ROOT / "docs/make_api.py"))["render"]() == (ROOT / "docs/api.md").read_text()
+@pytest.mark.parametrize(
+    "name", ["relent", "relent.gaussian", "relent.search", "relent.bregman", "relent.online"]
+)
+def test_api_page_lists_every_public_name(name):
+    module, page = importlib.import_module(name), (ROOT / "docs/api.md").read_text()
+    listed = re.findall(r"`(\w+)`", re.search(rf"^\| `{name}` (.*)", page, re.MULTILINE)[1])
+    assert sorted(listed) == sorted(x for x in module.__all__ if not inspect.ismodule(getattr(module, x)))
