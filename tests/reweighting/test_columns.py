@@ -74,7 +74,7 @@ def test_awkward_tables_are_solved_or_refuted(name):
     refuted = (kinds == "apart") | (on_face & (name == "reverse"))
     np.testing.assert_array_equal(double.status == Status.INFEASIBLE, refuted)
     np.testing.assert_array_equal(single.status == Status.INFEASIBLE, refuted)
-    assert double.ok[~refuted].all() and single.ok[~refuted].mean() > 0.95
+    assert double.ok[~refuted].all() and single.ok[~refuted].all()
     for i, (values, base, target) in enumerate(zip(*tables, strict=True)):
         if refuted[i]:
             assert margin(values, target, target, double.certificate[i]) > (-1e-13 if on_face[i] else 0)
@@ -83,7 +83,7 @@ def test_awkward_tables_are_solved_or_refuted(name):
         assert np.all(
             np.abs(weights @ centred) <= 1e-11 * (weights @ np.abs(centred)) + 1e-15 * np.abs(target)
         )
-        assert not single.ok[i] or distance(single.weights[i], weights) < 2e-3
+        assert distance(single.weights[i], weights) < 2e-3
         if name == "kl" and not on_face[i]:
             tilted = softmax(centred[base > 0] @ double.multiplier[i] + np.log(base[base > 0]))
             assert distance(weights[base > 0], tilted) < 1e-9

@@ -13,6 +13,8 @@ from tests.reweighting.support import DIVERGENCES, alpha_f, convex_program, dist
 
 RNG = np.random.default_rng(1)
 VALUES, BASE = RNG.normal(size=40), RNG.uniform(0.2, 2, 40)
+# The awkward rows that float32 need not solve, by verb, exponent and whether base weights span 30 decades.
+MAY_BE_REFUSED = {(relent.solve, 2.0, True): {118, 119, 191, 214}}
 
 
 def awkward_rows(count, size, seed):
@@ -61,7 +63,10 @@ def test_awkward_rows_meet_their_conditions_and_float32_agrees(a, weighted):
     for verb, goals in ((relent.solve, targets), (relent.maximize, radii)):
         double, single = run(verb, goals, np.float64), run(verb, goals, np.float32)
         solved = inside & (double.status == Status.SOLVED)
-        assert double.ok[inside].all() and solved.mean() > 0.8 and single.ok[inside].mean() > 0.97
+        assert double.ok[inside].all() and solved.mean() > 0.8
+        refused = np.flatnonzero(inside & ~single.ok)
+        assert set(refused.tolist()) <= MAY_BE_REFUSED.get((verb, a, weighted), set())
+        assert np.all(single.status[refused] == Status.NOT_CONVERGED)
         np.testing.assert_allclose(double.weights[inside].sum(1), 1, rtol=1e-11)
         if verb is relent.solve:
             terms = (double.weights * (rows - goals[:, None]))[solved]
