@@ -15,7 +15,7 @@ EXPERTS = bregman.NegativeEntropy(), bregman.Simplex()
 DJIA = Path(__file__).parents[3] / "shared" / "data" / "djia.csv"
 
 
-@pytest.mark.skipif(not DJIA.exists(), reason="the reference data is not distributed")
+@pytest.mark.skipif(not DJIA.exists(), reason="needs OLPS's djia.csv, which no test dependency ships")
 def test_djia_wealth():
     learner = online.mirror_descent(0.05, *EXPERTS)
     trace = online.play(

@@ -16,7 +16,7 @@ SHARED = Path(__file__).resolve().parents[3] / "shared" / "data"
 
 def reference_table(name):
     if not (SHARED / name).exists():
-        pytest.skip("the published reference data is not part of the project")
+        pytest.skip(f"needs {name}, an outside table that no test dependency ships")
     return pd.read_csv(SHARED / name)
 
 

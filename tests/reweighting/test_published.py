@@ -1,4 +1,8 @@
-"""Results that other software has published, on real tables."""
+"""Results that other software has published, on real tables.
+
+The NSW and CPS samples (LaLonde; Dehejia and Wahba) come from `causaldata`, and the STAR scores from
+`statsmodels`. Tests that call `reference_table` need other people's files, and skip without them.
+"""
 
 import itertools
 
@@ -6,6 +10,8 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from causaldata import cps_mixtape, nsw_mixtape
+from statsmodels.datasets import star98
 
 import relent
 from tests.reweighting.support import margin, reference_table
@@ -28,9 +34,15 @@ def moments(table):
     return pd.concat([table[BASICS], pd.DataFrame(products)], axis=1)
 
 
+def lalonde(sample):
+    table = sample.load_pandas().data.drop(columns="data_id").astype(float)
+    table = table.rename(columns={"educ": "education", "hisp": "hispanic", "marr": "married"})
+    return table.assign(u74=1.0 * (table.re74 == 0), u75=1.0 * (table.re75 == 0))
+
+
 @pytest.fixture
 def treated():
-    return reference_table("lalonde_nsw_dw.csv").query("treat == 1")
+    return lalonde(nsw_mixtape).query("treat == 1")
 
 
 def test_lalonde_entropy_balancing_and_chi_squared():
@@ -46,7 +58,8 @@ def test_lalonde_entropy_balancing_and_chi_squared():
 
 @pytest.mark.parametrize(("x64", "error"), [(True, 0.005), (False, 0.5)])
 def test_52_raw_moments(treated, x64, error):
-    controls = reference_table("lalonde_cps1.csv")
+    """Hainmueller's entropy balancing, for which the notebook of `empirical_calibration` gives 1571."""
+    controls = lalonde(cps_mixtape)
     with jax.enable_x64(x64):
         weights = np.asarray(relent.solve(moments(controls), moments(treated).mean()).weights)
     assert weights.dtype == (np.float64 if x64 else np.float32)
@@ -64,6 +77,17 @@ def test_psid_is_refuted_by_a_few_columns(treated, x64):
         relent.solve(values, target)
     certificate = np.asarray(failure.value.solution.certificate)
     assert margin(values, target, target, certificate) > 0 and np.count_nonzero(certificate) <= 10
+
+
+@pytest.mark.parametrize(
+    ("columns", "mean", "statistic"),
+    [("AVYRSEXP", 14, 0.080675), (["AVYRSEXP", "AVSALK"], [14, 56], 0.7002663)],
+)
+@pytest.mark.slow
+def test_empirical_likelihood_ratios(columns, mean, statistic):
+    """`−2 log R` by Bruce Hansen's MATLAB code and Mai Zhou's `emplik`, as statsmodels' tests quote them."""
+    solution = relent.solve(star98.load_pandas().exog[columns][:50], mean, divergence=relent.ReverseKL())
+    assert 2 * 50 * solution.divergence == pytest.approx(statistic, abs=5e-7)
 
 
 @pytest.mark.parametrize("method", ["raking", "lin", "logit"])
