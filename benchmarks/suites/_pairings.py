@@ -36,7 +36,6 @@ def polytope(size, rows, rng):
 
 def domains(size, rng):
     return {
-        "None": None,
         "Simplex": bregman.Simplex(size / 2),
         "Simplex with limits": bregman.Simplex(size / 2, 0.1, 0.73),
         "Box": bregman.Box(0.3, 1.2),
@@ -79,8 +78,6 @@ def cvxpy_constraints(domain, x):
         return found + ([expression[above] <= upper[above]] if above.any() else [])
 
     match domain:
-        case None:
-            return []
         case bregman.Ball():
             return [cp.norm(x) <= domain.radius]
         case bregman.Simplex():

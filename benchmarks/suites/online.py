@@ -79,7 +79,8 @@ def experts():
 def pairings():
     """One round of agile mirror descent in every pairing, 20 coordinates, float64."""
     rng, rounds = np.random.default_rng(1), 200
-    losses, domains = jnp.asarray(rng.normal(size=(rounds, 20))), _pairings.domains(20, rng)
+    losses = jnp.asarray(rng.normal(size=(rounds, 20)))
+    domains = {"None": None} | _pairings.domains(20, rng)
     for name, regularizer in _pairings.regularizers(20, rng).items():
         row = {"regularizer": name}
         for kind, domain in domains.items():
