@@ -12,5 +12,6 @@ from relent._base.arithmetic import (
 )
 from relent._base.derivatives import dense, is_zero, partial_jvp, with_derivative
 from relent._base.loops import iterate, when
-from relent._base.pytree import pytree, select, static
+from relent._base.pytree import pytree, record, select, static
 from relent._base.root import Probe, default_tolerance, find_root
+from relent._base.series import alpha_series

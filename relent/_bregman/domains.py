@@ -12,9 +12,13 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from relent._base import divide, finite_or_zero, matmul, pytree
-from relent._bregman.arrays import DENSE_LIMIT, all_finite, as_vector, cast, norm, slack
-from relent._bregman.plain import call_precisely
-from relent._data import as_array, as_float, as_number, owned
+from relent._bregman.arrays import DENSE_LIMIT, in_dtype_of, norm, slack
+from relent._bregman.calls import call_precisely
+from relent._data import as_array, as_float, as_number, as_vector, owned
+from relent._kernels import all_finite
+
+# The defaults of `contains`. That of float64 admits points that were rounded in float32.
+_SINGLE_TOLERANCE, _DOUBLE_TOLERANCE = 1e-4, 1e-6
 
 
 class Domain:
@@ -43,7 +47,7 @@ class Domain:
         """This domain for points with the shape and dtype of `like`. The methods below need that."""
         if self.dimension not in (None, len(like)):
             raise ValueError(f"The domain has {self.dimension} coordinates, but the point has {len(like)}.")
-        return cast(self, like)
+        return in_dtype_of(self, like)
 
     def is_valid(self) -> Array:
         """Whether the parameters are numbers."""
@@ -66,7 +70,8 @@ class Box(Domain):
     upper: Any
 
     def __init__(self, lower: Any = -math.inf, upper: Any = math.inf) -> None:
-        vars(self).update(zip(("lower", "upper"), _limits(lower, upper), strict=True))
+        lower, upper = _limits(lower, upper)
+        vars(self).update(lower=lower, upper=upper)
 
     @property
     def limits(self) -> tuple[Any, Any]:
@@ -121,9 +126,14 @@ class Simplex(Domain):
         return _crossed(lower, upper) | too_high | too_low
 
     def holds(self, x: Array, tolerance: ArrayLike) -> Array:
-        return super().holds(x, tolerance) & (
-            jnp.abs(jnp.sum(x) - self.total) <= tolerance * jnp.sum(jnp.abs(x))
-        )
+        has_total = jnp.abs(jnp.sum(x) - self.total) <= tolerance * jnp.sum(jnp.abs(x))
+        return super().holds(x, tolerance) & has_total
+
+    def shortfall(self, x: Array, dtype: DTypeLike) -> Array:
+        """`total − Σ x`, or 0 with the same derivatives if a rounding of `x` to `dtype` explains it."""
+        miss = self.total - jnp.sum(x)
+        is_rounding = jnp.abs(miss) <= slack(jnp.sum(jnp.abs(x)), dtype)
+        return miss - jax.lax.stop_gradient(jnp.where(is_rounding, miss, 0))
 
 
 @pytree
@@ -190,9 +200,8 @@ class Polytope(Domain):
     @property
     def row_limits(self) -> tuple[Array, Array]:
         """`lower` and `upper`, one per row."""
-        return jnp.broadcast_to(self.lower, self.matrix.shape[:1]), jnp.broadcast_to(
-            self.upper, self.matrix.shape[:1]
-        )
+        rows = len(self.matrix)
+        return jnp.broadcast_to(self.lower, rows), jnp.broadcast_to(self.upper, rows)
 
     def is_valid(self) -> Array:
         numbers = [~jnp.any(jnp.isnan(x)) for x in (*self.row_limits, *self.limits)]
@@ -203,16 +212,15 @@ class Polytope(Domain):
 
     def holds(self, x: Array, tolerance: ArrayLike) -> Array:
         size = matmul(jnp.abs(self.matrix), jnp.maximum(jnp.abs(x), jnp.mean(jnp.abs(x))))
-        return super().holds(x, tolerance) & _within(
-            matmul(self.matrix, x), *self.row_limits, tolerance * size
-        )
+        meets_rows = _within(matmul(self.matrix, x), *self.row_limits, tolerance * size)
+        return super().holds(x, tolerance) & meets_rows
 
 
 def tolerance_for(x: Array, dtype: DTypeLike) -> ArrayLike:
     """The default tolerance of `contains`, for an `x` that was given in `dtype`."""
     form = jnp.finfo(dtype if jnp.issubdtype(dtype, jnp.floating) else x.dtype)
     if form.bits > 16:
-        return 1e-4 if form.bits == 32 else 1e-6
+        return _SINGLE_TOLERANCE if form.bits == 32 else _DOUBLE_TOLERANCE
     # Subnormal numbers, which in float16 start at 6e-5, are spaced evenly.
     return float(form.eps) * jnp.maximum(1, divide(float(form.tiny), jnp.mean(jnp.abs(x))))
 

@@ -1,12 +1,14 @@
 """Derivatives of a solution that was found by iteration, from one Newton step at it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from relent._base import partial_jvp, with_derivative
 
+T = TypeVar("T")
 
-def follow(newton_step: Callable[..., Any], data: Any, solution: Any, memo: Any = None) -> Any:
+
+def fixed_point(newton_step: Callable[..., Any], data: Any, solution: T, memo: Any = None) -> T:
     """`solution`, a fixed point of `newton_step(data, solution, memo)`, as a function of `data`.
 
     At its fixed point a Newton step is insensitive to where it starts, so its derivative in the data is

@@ -1,56 +1,56 @@
 """The least value of a linear function over a domain."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from relent._base import default_tolerance, divide, epsilon, iterate
-from relent._bregman.arrays import all_finite, norm
-from relent._bregman.domains import Ball, Polytope, Simplex
-from relent._bregman.geometry import Geometry, default_options
-from relent._bregman.image import Limits, unless
-from relent._bregman.polytope import image_of, solve_euclidean, typical_size
-from relent._bregman.powers import Power
-from relent._dual import Outcome, Point
-from relent._failure import Status, is_ok
+from relent._base import default_tolerance, divide, epsilon, iterate, record
+from relent._bregman.arrays import norm, zeros_returned_by
+from relent._bregman.domains import Ball, Domain, Polytope, Simplex
+from relent._bregman.dual import DualAnswer
+from relent._bregman.extent import typical_size
+from relent._bregman.minimizer import Limits, default_effort
+from relent._bregman.polytope import minimizer_of, solve_euclidean
+from relent._failure import first_failure, is_ok, verdict
+from relent._kernels import all_finite
+
+# Each projected step is this many times as long as the last, and its multipliers as many times as large.
+_GROWTH = 4
+# A step this many times shorter than the point moves it too little to show anything, and so does a
+# domain this many times smaller than the step's rounding.
+_RESOLUTION = 16
 
 
-class _Descent(NamedTuple):
-    point: Point
-    outcome: Outcome
+@record
+class _Descent:
+    answer: DualAnswer
     length: Array
-    steps: Array
     done: Array
 
 
-def minimize_linear(geometry: Geometry, cost: Array, inside: Array) -> tuple[Array, Array]:
-    """A minimizer of `cost·x` and a status, which is `INVALID_INPUT` if there is no least value.
-
-    The domain is cut to the closure of a separable regularizer's own. `inside` is any point of it.
-    """
-    domain, (lower, upper) = geometry.domain, geometry.limits(cost)
+def linear_minimizer(
+    domain: Domain | None, limits: Limits, positive: bool, cost: Array, inside: Array
+) -> tuple[Array, Array]:
+    """A minimizer of `cost·x` within `limits`, and a status. `positive` says that they cut the domain."""
+    lower, upper = limits
     if isinstance(domain, Polytope):
-        positive = isinstance(geometry.regularizer, Power)
-        polytope = Polytope(domain.matrix, domain.lower, domain.upper, (lower, upper)) if positive else domain
-        return _on_polytope(
-            polytope, (lower, upper), jax.lax.stop_gradient(cost), jax.lax.stop_gradient(inside)
-        )
+        polytope = Polytope(domain.matrix, domain.lower, domain.upper, box=limits) if positive else domain
+        answer = _on_polytope(*jax.lax.stop_gradient((polytope, limits, cost, inside)))
+        return minimizer_of(None, polytope, limits, answer.point, answer).point, answer.status
     if isinstance(domain, Ball):
         descent = jnp.maximum(-cost, lower)
         x = jnp.where(descent == 0, 0, domain.radius * divide(descent, norm(descent)))
     elif isinstance(domain, Simplex):
-        x = _on_simplex(domain, (lower, upper), cost, inside)
+        x = _on_simplex(domain, limits, cost, inside)
     else:
         x = jnp.where(cost > 0, lower, jnp.where(cost < 0, upper, inside))
-    return x, unless(all_finite(x), Status.INVALID_INPUT)
+    return x, verdict(valid=all_finite(x))
 
 
 def _on_simplex(simplex: Simplex, limits: Limits, cost: Array, inside: Array) -> Array:
+    """Dantzig's greedy rule: a coordinate gets what is left with the cheaper full and the dearer empty."""
     if simplex.is_plain:
         return jnp.zeros_like(cost).at[jnp.argmin(cost)].set(simplex.total)
-    # Each coordinate gets what is left when the cheaper ones are full and the dearer ones empty.
     order = jnp.argsort(cost)
     lower, upper = (limit[order] for limit in limits)
     cheaper, dearer = jnp.cumsum(jnp.pad(upper[:-1], (1, 0))), jnp.cumsum(jnp.pad(lower[:0:-1], (1, 0)))[::-1]
@@ -58,32 +58,25 @@ def _on_simplex(simplex: Simplex, limits: Limits, cost: Array, inside: Array) ->
     return jnp.where(jnp.all(cost == cost[0]), inside, x)
 
 
-def _on_polytope(polytope: Polytope, limits: Limits, cost: Array, inside: Array) -> tuple[Array, Array]:
-    """Projected steps of growing length. On a polytope they reach a minimizer after finitely many."""
-    fixed, fixed_limits = jax.lax.stop_gradient((polytope, limits))
-    direction, tolerance = divide(cost, norm(cost)), default_tolerance(cost)
-    size = jnp.maximum(norm(inside), typical_size(fixed, fixed_limits))
+def _on_polytope(polytope: Polytope, limits: Limits, cost: Array, inside: Array) -> DualAnswer:
+    """The proximal point method with growing steps, which on a polytope ends after finitely many."""
+    direction = divide(cost, norm(cost))
+    size = jnp.maximum(norm(inside), typical_size(polytope, limits))
     size = jnp.where(size > 0, size, 1)
 
-    def project(x: Array, length: Array, start: Array) -> tuple[Point, Outcome]:
-        return solve_euclidean(fixed, fixed_limits, x - length * direction, default_options(cost, start))
+    def project(x: Array, length: Array, start: Array) -> DualAnswer:
+        return solve_euclidean(polytope, limits, x - length * direction, default_effort(cost, start))
 
     def descend(last: _Descent) -> _Descent:
-        point, outcome = project(last.point.density, last.length, 4 * last.point.multiplier)
+        answer = project(last.answer.point, last.length, _GROWTH * last.answer.multiplier)
         # What a step moves, per unit of its length, is the part of the cost that no constraint explains.
-        moved = norm(point.density - last.point.density)
-        done = (moved <= tolerance * last.length) & (last.length >= norm(point.density) / 16)
-        return _Descent(point, outcome, 4 * last.length, last.steps + 1, done)
+        still = norm(answer.point - last.answer.point) <= default_tolerance(cost) * last.length
+        telling = last.length >= norm(answer.point) / _RESOLUTION
+        return _Descent(answer=answer, length=_GROWTH * last.length, done=still & telling)
 
     def going(last: _Descent) -> Array:
-        return ~last.done & is_ok(last.outcome.status) & (last.length * epsilon(cost) < 16 * size)
+        return ~last.done & is_ok(last.answer.status) & (last.length * epsilon(cost) < _RESOLUTION * size)
 
-    point, outcome = jax.tree.map(jnp.zeros_like, jax.eval_shape(project, inside, size, fixed.row_limits[0]))
-    last = iterate(
-        going, descend, _Descent(point._replace(density=inside), outcome, size, jnp.int32(0), size < 0)
-    )
-    status = jnp.where(
-        is_ok(last.outcome.status), unless(last.done, Status.INVALID_INPUT), last.outcome.status
-    )
-    outcome = last.outcome._replace(status=status)
-    return image_of(None, polytope, limits, last.point.density, last.point, outcome).point, status
+    answer = zeros_returned_by(project, inside, size, polytope.row_limits[0]).with_point(inside)
+    last = iterate(going, descend, _Descent(answer=answer, length=size, done=size < 0))
+    return last.answer.with_status(first_failure(last.answer.status, verdict(valid=last.done)))

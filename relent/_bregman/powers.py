@@ -1,19 +1,25 @@
 """Regularizers that are sums of one α-generator over non-negative coordinates."""
 
 import abc
-import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from relent._base import epsilon, finite_or_zero, log_or_minus_inf, pytree, tiny
-from relent._bregman.arrays import all_finite, norm
-from relent._bregman.fixed_point import follow
+from relent._base import alpha_series, finite_or_zero, log_or_minus_inf, pytree, tiny
+from relent._bregman.arrays import norm
+from relent._bregman.fixed_point import fixed_point
 from relent._bregman.regularizers import Regularizer
 from relent._divergences import KL, Alpha, ReverseKL
+from relent._kernels import all_finite
+
+# The series replaces the closed form where `|log(x/y)|·(1 + |a|)` is less than this. So many of its terms
+# then reach the precision of float32, and of float64.
+_SERIES_REACH = 0.2
+_SINGLE_TERMS, _DOUBLE_TERMS = 6, 11
+# The expanded form of a divergence divides by `a − 1`, and cancels unless `y` is much less than `x`.
+_EXPANDED_ABOVE, _EXPANDED_RATIO = 1.05, 1e-3
 
 
 class Power(Regularizer):
@@ -48,7 +54,7 @@ class Power(Regularizer):
         if self.generator.is_kl:
             return jnp.exp(score)
         generator, fixed = jax.lax.stop_gradient((self.generator, score))
-        return follow(_invert, (self, score), generator.density(fixed), None)
+        return fixed_point(_invert, (self, score), generator.density(fixed))
 
     def divergence(self, x: Array, y: Array, score: Array | None = None) -> Array:
         a, both = self.generator.a, (x > 0) & (y > 0) & (y < jnp.inf)
@@ -60,7 +66,7 @@ class Power(Regularizer):
             far = log_or_minus_inf(x) - (log_or_minus_inf(y) if score is None else score)
             terms = _entropy_terms(x, y, jnp.where(both, log_ratio, far))
         else:
-            near = jnp.abs(log_ratio) * (1 + jnp.abs(a)) < 0.2
+            near = jnp.abs(log_ratio) * (1 + jnp.abs(a)) < _SERIES_REACH
             series = inner_y**a * _series(jnp.where(near, log_ratio, 0), a)
             terms = jnp.where(both & near, series, _power_terms(self.generator, x, y))
             if score is not None:
@@ -145,6 +151,7 @@ class Tsallis(Power):
 
 
 def _invert(data: tuple[Power, Array], x: Array, _: None) -> Array:
+    """One Newton step toward the point that has the score."""
     regularizer, score = data
     free = regularizer.generator.is_free(x)
     inner = jnp.where(free, x, 1)
@@ -153,27 +160,22 @@ def _invert(data: tuple[Power, Array], x: Array, _: None) -> Array:
     )
 
 
-def _series(t: Array, a: Any) -> Array:
-    """`f(eᵗ) = Σ tᵏ (1 + a + … + aᵏ⁻²) / k!` for small `t`, where the closed form cancels."""
-    sums = [1.0]
-    for _ in range(5 if epsilon(t) > 1e-10 else 10):
-        sums.append(1 + a * sums[-1])
-    total = jnp.zeros_like(t)
-    for k, coefficient in reversed(list(enumerate(sums, 2))):
-        total = total * t + coefficient / math.factorial(k)
-    return total * t * t
+def _series(t: Array, a: Array | float) -> Array:
+    """`f(eᵗ)` for small `t`."""
+    return alpha_series(t, a, _DOUBLE_TERMS if t.dtype == jnp.float64 else _SINGLE_TERMS) * t * t
 
 
 def _entropy_terms(x: Array, y: Array, log_ratio: Array) -> Array:
-    near, finite = jnp.abs(log_ratio) < 0.1, jnp.isfinite(log_ratio)
+    """`x·log(x/y) − x + y`."""
+    near, finite = jnp.abs(log_ratio) < _SERIES_REACH / 2, jnp.isfinite(log_ratio)
     far = jnp.where(finite | (x == 0), x * finite_or_zero(log_ratio) + (y - x), x + jnp.inf)
     return jnp.where(near, y * _series(jnp.where(near, log_ratio, 0), 1.0), far)
 
 
 def _power_terms(generator: Alpha, x: Array, y: Array) -> Array:
     """`yᵃ f(x/y)`, expanded where `a` is well above 1 and that form would overflow or divide by zero."""
-    a, steep = generator.a, generator.a > 1.05
-    expand = steep & ((y < 1e-3 * x) | (x == 0)) | (a > 1) & (y == 0)
+    a, steep = generator.a, generator.a > _EXPANDED_ABOVE
+    expand = steep & ((y < _EXPANDED_RATIO * x) | (x == 0)) | (a > 1) & (y == 0)
     b = jnp.where(a > 1, a, 2).astype(x.dtype)
 
     def power(z: Array, exponent: Array) -> Array:

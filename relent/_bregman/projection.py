@@ -7,30 +7,38 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from relent._base import pytree
-from relent._bregman.arrays import as_vector, fits_float32
+from relent._bregman.calls import (
+    call_precisely,
+    call_wide,
+    explained,
+    fits_float32,
+    may_be_rounding,
+    needs_float64,
+)
 from relent._bregman.domains import Domain
-from relent._bregman.explain import pair_fault, point_fault, search_fault
-from relent._bregman.geometry import Geometry, check_pair, default_options, fit
-from relent._bregman.image import unless
-from relent._bregman.plain import call_precisely, call_wide, explained, may_be_rounding, needs_float64
+from relent._bregman.explain import Diagnosis
+from relent._bregman.geometry import Geometry, check_pair, prepared
+from relent._bregman.minimizer import Effort, default_effort
 from relent._bregman.regularizers import Regularizer
-from relent._data import as_float, as_number, finished, is_traced, owned
+from relent._data import as_float, as_vector, finished, is_traced, owned, read_effort, working_dtype
 from relent._failure import (
     OnFailure,
-    SolveError,
-    Status,
     check_on_failure,
-    concrete,
+    first_failure,
     is_ok,
     isolate,
     known_failure,
     spoil,
+    verdict,
 )
 from relent._kernels import stored
 
 _stored = jax.jit(stored)
+# A limit on the steps that stands for none, and fits int32.
+_UNLIMITED_STEPS = 1e9
 
 
 @pytree
@@ -79,8 +87,8 @@ def project(
     domain: Domain | None,
     y: Any,
     *,
-    tolerance: Any = None,
-    max_steps: Any = None,
+    tolerance: ArrayLike | None = None,
+    max_steps: ArrayLike | None = None,
     on_failure: OnFailure = "raise",
 ) -> Projection:
     """The Bregman projection: the `x` in `domain` with the least `D(x, y)`.
@@ -94,7 +102,7 @@ def project(
         y: `(d,)`, in the regularizer's own domain. Under `NegativeEntropy` its zeros stay zero.
         tolerance: The relative residual at which a `Polytope`'s rows count as met, and at which the dense
             solver stops. The default follows the dtype. Other pairings are solved to rounding.
-        max_steps: The most Newton steps for those solvers.
+        max_steps: The most Newton steps for those solvers. The default is 500.
         on_failure: `"raise"` raises `relent.SolveError` if the status is concrete, and otherwise acts as
             `"nan"`, which gives a NaN point. `"base"` gives `y`, with zero derivatives. An empty domain is
             `INFEASIBLE`; NaN, or a `y` outside the regularizer's own domain, is `INVALID_INPUT`.
@@ -106,65 +114,75 @@ def project(
     check_pair(regularizer, domain)
     check_on_failure(on_failure)
     y = as_vector(y, "y")
-    tolerance = None if tolerance is None else as_number(tolerance, "tolerance")
-    max_steps = None if max_steps is None else as_number(max_steps, "max_steps")
-    arguments, to_base = (regularizer, domain, y, tolerance, max_steps), on_failure == "base"
+    arguments, to_base = (regularizer, domain, y, *read_effort(tolerance, max_steps)), on_failure == "base"
     if wide := needs_float64(*arguments):
         result = call_wide(_compiled(to_base, True), *arguments)
     if not wide or may_be_rounding(result.status, domain):
-        result = _compiled(to_base, False)(*(_settled(*arguments) if is_traced(arguments) else arguments))
+        result = _compiled(to_base, False)(*(_kept(*arguments) if is_traced(arguments) else arguments))
     if on_failure != "raise":
         return finished(result)
     if known_failure(result.status):
-        failed = concrete(result)
-        raise SolveError(explained(wide, _fault, *concrete(arguments[:3]), failed), failed)
+        raise explained(result.status, result, _cause, regularizer, domain, y, wide=wide)
     return result
 
 
-def _settled(regularizer: Regularizer, domain: Domain | None, *others: Any) -> tuple[Any, ...]:
+def _kept(regularizer: Regularizer, domain: Domain | None, *others: Any) -> tuple[Any, ...]:
     """Traced arguments that will read the same in every kernel. A plain call need not pay for that."""
     return *_stored((regularizer, domain)), *owned(others)
 
 
-def _fault(regularizer: Regularizer, domain: Domain | None, y: Any, failed: Projection) -> str:
-    fault = pair_fault(regularizer, domain, y) or point_fault(regularizer, y, "y")
-    return fault or search_fault(regularizer, domain, int(failed.status), failed.certificate)
+def _cause(failed: Projection, regularizer: Regularizer, domain: Domain | None, y: ArrayLike) -> str:
+    diagnosis = Diagnosis(regularizer, domain)
+    fault = diagnosis.of_pair(y) or diagnosis.of_point(y, "y")
+    return fault or diagnosis.of_search(int(failed.status), failed.certificate)
 
 
 @jax.jit
 def _divergence(regularizer: Regularizer, x: Array, y: Array) -> Array:
-    dtype = max((as_float(x).dtype, as_float(y).dtype), key=lambda dtype: dtype.itemsize)
+    dtype = working_dtype(x, y)
     x, y = stored((as_float(x, dtype), as_float(y, dtype)))
-    regularizer = fit(regularizer, y)
+    regularizer = prepared(regularizer, y)
     return jnp.where(regularizer.admits(y) & regularizer.is_valid(), regularizer.divergence(x, y), jnp.nan)
 
 
 @functools.cache
 def _compiled(to_base: bool, narrowed: bool) -> Callable[..., Projection]:
+    """`project`. A `narrowed` one computes in float64 for a caller who gets the result in float32."""
+
     @jax.jit
     def projection(
-        regularizer: Regularizer, domain: Domain | None, y: Array, tolerance: Any, max_steps: Any
+        regularizer: Regularizer,
+        domain: Domain | None,
+        y: Array,
+        tolerance: Array | None,
+        max_steps: Array | None,
     ) -> Projection:
         y = as_float(y)
-        geometry, options = Geometry.of(regularizer, domain, y), default_options(y)
-        if tolerance is not None:
-            options = options._replace(tolerance=as_float(tolerance, y.dtype))
-        if max_steps is not None:
-            options = options._replace(max_steps=jnp.minimum(as_float(max_steps), 1e9).astype(jnp.int32))
-        status = unless(geometry.regularizer.admits(y), Status.INVALID_INPUT, geometry.status)
-        # A problem that is already known to fail must not hold up the rest of a batch.
-        options = options._replace(max_steps=jnp.where(is_ok(status), options.max_steps, jnp.int32(0)))
+        geometry = Geometry.of(regularizer, domain, y)
+        status = first_failure(verdict(valid=geometry.regularizer.admits(y)), geometry.status)
         posed, point = isolate(is_ok(status), (geometry, y))
-        image = posed.project(point, options)
-        status = jnp.where(is_ok(status), image.status, status)
+        found = posed.project(point, _effort(y, tolerance, max_steps, wanted=is_ok(status)))
+        status = first_failure(status, found.status)
         if narrowed:
-            status = unless(fits_float32(image.point) | ~is_ok(status), Status.INVALID_INPUT, status)
-        ok, answer = is_ok(status), (image.point, image.multiplier)
+            status = first_failure(status, verdict(valid=fits_float32(found.point)))
+        ok = is_ok(status)
         if to_base:
-            multiplier = None if image.multiplier is None else jnp.where(ok, image.multiplier, 0)
-            answer = jnp.where(ok, image.point, jax.lax.stop_gradient(y)), multiplier
+            point = jnp.where(ok, found.point, jax.lax.stop_gradient(y))
+            multiplier = None if found.multiplier is None else jnp.where(ok, found.multiplier, 0)
         else:
-            answer = spoil(ok, answer, (regularizer, domain, y))
-        return Projection(answer[0], status, answer[1], image.certificate)
+            point, multiplier = spoil(ok, (found.point, found.multiplier), (regularizer, domain, y))
+        return Projection(point=point, status=status, multiplier=multiplier, certificate=found.certificate)
 
     return projection
+
+
+def _effort(y: Array, tolerance: Array | None, max_steps: Array | None, wanted: Array) -> Effort:
+    """The user's effort. A problem that is not `wanted` gets no steps, so as not to hold up its batch."""
+    default = default_effort(y)
+    steps = default.max_steps
+    if max_steps is not None:
+        steps = jnp.minimum(as_float(max_steps), _UNLIMITED_STEPS).astype(jnp.int32)
+    return Effort(
+        tolerance=default.tolerance if tolerance is None else as_float(tolerance, y.dtype),
+        max_steps=jnp.where(wanted, steps, jnp.int32(0)),
+    )

@@ -14,9 +14,13 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from relent._base import epsilon, matmul, pytree
-from relent._bregman.arrays import all_finite, as_vector, cast, norm
-from relent._bregman.plain import call_precisely
-from relent._data import as_array, as_float, as_number, cast_floats, owned
+from relent._bregman.arrays import in_dtype_of, norm
+from relent._bregman.calls import call_precisely
+from relent._data import as_array, as_float, as_number, as_vector, cast_floats, owned
+from relent._kernels import all_finite
+
+# A Cholesky pivot within this many roundings of its diagonal entry may as well be zero.
+_PIVOT_ROUNDINGS = 4
 
 
 class Regularizer(abc.ABC):
@@ -46,7 +50,7 @@ class Regularizer(abc.ABC):
 
     def prepare(self, like: Array) -> Self:
         """This regularizer for points with the shape and dtype of `like`. The methods below need that."""
-        return cast(self, like)
+        return in_dtype_of(self, like)
 
     def is_valid(self) -> ArrayLike:
         """Whether the parameters make `R` strictly convex."""
@@ -116,7 +120,7 @@ class Mahalanobis(Regularizer):
         return len(self.matrix)
 
     def prepare(self, like: Array) -> Self:
-        matrix = cast(self.matrix, like)
+        matrix = in_dtype_of(self.matrix, like)
         prepared = type(self)(matrix / 2 + matrix.T / 2)
         # Kept so that a run of many rounds factors the matrix once. Derivatives go through `matrix`.
         vars(prepared).update(factor=jnp.linalg.cholesky(jax.lax.stop_gradient(prepared.matrix)))
@@ -124,7 +128,7 @@ class Mahalanobis(Regularizer):
 
     def is_valid(self) -> ArrayLike:
         pivots = jnp.diag(self.factor) ** 2
-        return jnp.all(pivots > 4 * epsilon(pivots) * jnp.diag(self.matrix))
+        return jnp.all(pivots > _PIVOT_ROUNDINGS * epsilon(pivots) * jnp.diag(self.matrix))
 
     def evaluate(self, x: Array) -> Array:
         return jnp.sum(x * self.score(x)) / 2
@@ -180,7 +184,7 @@ class Potential(Regularizer):
         # Values that the function closes over become leaves, so that derivatives reach them.
         closed, captured = jax.closure_convert(one_number, jnp.zeros(like.shape, like.dtype))
         return type(self)(
-            Partial(lambda captured, x: closed(x, *captured), captured), cast(self.interior, like)
+            Partial(lambda captured, x: closed(x, *captured), captured), in_dtype_of(self.interior, like)
         )
 
     def admits(self, y: Array) -> Array:

@@ -1,7 +1,8 @@
 """Data as users hold it: containers, labels, dtypes and buffers."""
 
 from relent._data.arrays import as_array, as_kept, as_number, quote, shorten
-from relent._data.dtypes import as_float, cast_floats, is_weak, working_dtype
+from relent._data.dtypes import as_float, cast_floats, working_dtype
+from relent._data.effort import read_effort
 from relent._data.labels import Axes, Labels, Layout, axes_of, named_entries
 from relent._data.precision import finished, in_float64, is_traced, loses_precision, owned
 from relent._data.tables import Names, is_plain

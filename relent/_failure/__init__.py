@@ -1,5 +1,5 @@
 """Statuses, the exception, and what a failed problem returns."""
 
 from relent._failure.derivatives import isolate, spoil
-from relent._failure.errors import OnFailure, SolveError, check_on_failure, concrete, known_failure
-from relent._failure.status import Status, is_ok, verdict
+from relent._failure.errors import OnFailure, SolveError, check_on_failure, concrete, failure, known_failure
+from relent._failure.status import Status, first_failure, is_ok, verdict

@@ -42,3 +42,8 @@ def verdict(
     status = jnp.where(converged, status, Status.NOT_CONVERGED.value)
     status = jnp.where(infeasible, Status.INFEASIBLE.value, status)
     return jnp.where(valid, status, Status.INVALID_INPUT.value).astype(jnp.int32)
+
+
+def first_failure(earlier: jax.Array, later: jax.Array) -> jax.Array:
+    """The status of two stages: that of the `earlier` if it failed, else that of the `later`."""
+    return jnp.where(is_ok(earlier), later, earlier)

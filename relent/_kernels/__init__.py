@@ -2,10 +2,8 @@
 
 from relent._kernels.axis import Axis
 from relent._kernels.cpu import (
-    CACHE_BLOCK,
     EVEN_SPLIT,
     FOLD,
-    SHORT_ROW,
     UNROLLED_ROW,
     along_row,
     batches_itself,
@@ -16,5 +14,7 @@ from relent._kernels.cpu import (
     tuned_for_cpu,
     weighted_column_sums,
 )
-from relent._kernels.fusion import stored, sum_together
+from relent._kernels.fusion import stored
 from relent._kernels.rows import Rows, sum_each
+from relent._kernels.running import add_exactly, map_running_sums
+from relent._kernels.vector import all_finite, vector_sums

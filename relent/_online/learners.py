@@ -1,30 +1,23 @@
 """Mirror descent and FTRL as optax gradient transformations."""
 
+import functools
 from typing import TYPE_CHECKING, Any, Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from relent._bregman import Domain, Regularizer, check_pair, explained
-from relent._data import as_array, as_float, owned
-from relent._failure import SolveError, concrete, is_ok, known_failure
-from relent._kernels import stored
-from relent._online.calls import call_rule
-from relent._online.explain import round_fault, start_fault
-from relent._online.optax import Ahead, injectable, warn_of_ascent
-from relent._online.rounds import Rule, advance, begin
+from relent._bregman import Domain, Regularizer, check_pair
+from relent._data import as_array, owned
+from relent._online.injection import Ahead, injectable
+from relent._online.rule import Rule
 from relent._online.schedules import Schedule
 from relent._online.state import LearnerState
-from relent._online.vectors import as_tree, check_alike, flatten, is_empty, unflatten
+from relent._online.transformation import Update, initial_state
 
 if TYPE_CHECKING:
     import optax
-
-OnBadStep = Literal["raise", "skip"]
 
 
 @injectable(lazy=False)
@@ -34,7 +27,7 @@ def mirror_descent(
     domain: Domain | None = None,
     lazy: bool = False,
     *,
-    on_failure: OnBadStep = "raise",
+    on_failure: Literal["raise", "skip"] = "raise",
 ) -> "optax.GradientTransformationExtraArgs":
     """Agile mirror descent, `x_{t+1} = argmin η_t ℓ_t·x + D(x, x_t)` over the domain.
 
@@ -72,8 +65,10 @@ def mirror_descent(
         raise ValueError(f"on_failure must be 'raise' or 'skip', not {on_failure!r}.")
     if step_size is None and not lazy:
         raise ValueError("Agile mirror descent needs a step_size. online.ftrl(None, ...) tunes its own.")
-    learner = Learner(Rule(_as_step(step_size), regularizer, domain, bool(lazy)), on_failure)
-    return optax.GradientTransformationExtraArgs(learner.init, learner.update)
+    rule = Rule(step_size=_as_step(step_size), regularizer=regularizer, domain=domain, lazy=bool(lazy))
+    return optax.GradientTransformationExtraArgs(
+        functools.partial(initial_state, rule), Update(rule, on_failure)
+    )
 
 
 @injectable(lazy=True)
@@ -82,7 +77,7 @@ def ftrl(
     regularizer: Regularizer,
     domain: Domain | None = None,
     *,
-    on_failure: OnBadStep = "raise",
+    on_failure: Literal["raise", "skip"] = "raise",
 ) -> "optax.GradientTransformationExtraArgs":
     """Follow the regularized leader: `x_t` is the projection of the dual point `θ_1 − η_t Σ_{s<t} ℓ_s`.
 
@@ -105,49 +100,6 @@ def iterate(state: Any) -> Any:
     return found[0].point
 
 
-class Learner:
-    """The two functions of the transformation. `play` finds the rule through them."""
-
-    def __init__(self, rule: Rule, on_failure: OnBadStep) -> None:
-        self.rule, self.on_failure = rule, on_failure
-
-    def init(self, params: Any) -> LearnerState:
-        params = as_tree(params, "params")
-        if is_empty(params):
-            return _idle(params)
-        rule, (state, status) = call_rule(_init, self.rule, (params,), 0, 0)
-        if known_failure(status):
-            failed = concrete(state)
-            raise SolveError(explained(rule.narrowed, _init_fault, *concrete((rule, params)), failed), failed)
-        return state
-
-    def update(
-        self, updates: Any, state: LearnerState, params: Any = None, **extra_args: Any
-    ) -> tuple[Any, LearnerState]:
-        if not state.score.size:
-            return updates, state
-        warn_of_ascent()
-        updates = as_tree(updates, "updates", state.point)
-        params = None if params is None else as_tree(params, "params", state.point)
-        rule, (moves, after, status) = call_rule(_update, self.rule, (updates, state, params), state.count, 1)
-        if self.on_failure == "raise" and known_failure(status):
-            facts, failed = concrete((rule, updates, status)), concrete(after)
-            raise SolveError(explained(rule.narrowed, _update_fault, *facts, failed), failed)
-        return moves, after
-
-
-def _init_fault(rule: Rule, params: Any, failed: LearnerState) -> str:
-    start = flatten(params, np.float64 if rule.narrowed else failed.score.dtype)
-    return start_fault(rule, start, start, int(failed.status))
-
-
-def _update_fault(rule: Rule, updates: Any, status: Array, failed: LearnerState) -> str:
-    if not failed.started:
-        return "The learner never started. Call init outside jit to see why."
-    loss = flatten(updates, np.float64 if rule.narrowed else failed.score.dtype)
-    return round_fault(rule, loss, int(failed.count), int(status))
-
-
 def _as_step(step_size: Any) -> Any:
     step_size = step_size.schedule if isinstance(step_size, Ahead) else step_size
     if step_size is None or isinstance(step_size, Partial):
@@ -160,43 +112,3 @@ def _as_step(step_size: Any) -> Any:
             "pass `lambda count: steps[count]`, and for many step sizes use jax.vmap."
         )
     return owned(step)
-
-
-def _idle(params: Any) -> LearnerState:
-    """The state of a learner with no parameters. Its leaves are distinct, so that it can be donated."""
-    count, status, failures = (jnp.zeros((), jnp.int32) for _ in range(3))
-    return LearnerState(
-        params, jnp.zeros(0, jnp.float32), count, status, failures, jnp.ones((), bool), None, None
-    )
-
-
-@jax.jit
-def _init(rule: Rule, params: Any) -> tuple[LearnerState, Array]:
-    rule, params = stored((rule, params))
-    like = flatten(params)
-    state = begin(rule, rule.geometry(like), params, like)
-    return state._replace(point=unflatten(state.point, params)), state.status
-
-
-@jax.jit
-def _update(rule: Rule, updates: Any, state: LearnerState, params: Any) -> tuple[Any, LearnerState, Array]:
-    check_alike(updates, state.point, "updates")
-    if params is not None:
-        check_alike(params, state.point, "params")
-    rule, updates = stored((rule, updates))
-    geometry, loss = rule.geometry(state.score), flatten(updates, state.score.dtype)
-    # The domain may have changed since the start, as it can under `optax.inject_hyperparams`.
-    loss = jnp.where(is_ok(geometry.status), loss, jnp.nan)
-    after, report = advance(rule, geometry, state._replace(point=flatten(state.point)), loss, kept=True)
-    after = after._replace(point=unflatten(after.point, state.point))
-
-    def move(point: Array, old: Array, like: Array) -> Array:
-        is_float = jnp.issubdtype(like.dtype, jnp.floating)
-        return (point - as_float(old, point.dtype)).astype(like.dtype if is_float else point.dtype)
-
-    old, like = (state.point, updates) if params is None else (params, params)
-    return (
-        jax.tree.map(move, after.point, old, like),
-        after,
-        jnp.where(is_ok(geometry.status), report.status, geometry.status),
-    )

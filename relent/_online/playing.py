@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,22 +11,35 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from relent._bregman import all_finite, as_coordinates, call, explained
-from relent._data import as_array, as_float, cast_floats, owned
-from relent._failure import SolveError, concrete, is_ok, isolate, known_failure
-from relent._kernels import stored
-from relent._online.calls import call_rule
+from relent._bregman import call, explained
+from relent._data import (
+    as_array,
+    as_coordinates,
+    as_float,
+    cast_floats,
+    count_parameters,
+    flatten,
+    is_traced,
+    owned,
+    unflatten,
+    working_dtype,
+)
+from relent._failure import concrete, is_ok, isolate, known_failure
+from relent._kernels import all_finite, stored
 from relent._online.explain import round_fault, start_fault
-from relent._online.learners import Learner
-from relent._online.rounds import Rule, begin
-from relent._online.runs import History, run, run_linear
-from relent._online.state import LearnerState
+from relent._online.parameters import as_tree
+from relent._online.rounds import begin
+from relent._online.rule import Rule, call_rule
+from relent._online.runs import Run, run, run_linear
 from relent._online.trace import Trace
-from relent._online.vectors import as_tree, flatten, unflatten
+from relent._online.transformation import Update
+
+if TYPE_CHECKING:
+    import optax
 
 
 def play(
-    learner: Any,
+    learner: "optax.GradientTransformation",
     losses: Any,
     *,
     loss_fn: Callable[[Any, Any], Array] | None = None,
@@ -35,7 +49,7 @@ def play(
     """Run `learner` for `T` rounds. It works under `jit`, `vmap` and `grad`.
 
     Args:
-        learner: The result of `mirror_descent` or `ftrl`.
+        learner: The result of `mirror_descent` or `ftrl`. Its `update` may be wrapped in `jax.jit`.
         losses: `(T, d)` linear losses. With `loss_fn`, any array or pytree of data with `T` rows.
         loss_fn: A convex `loss_fn(x, losses[t])`, which is linearized at each iterate. Each new function
             object compiles anew.
@@ -53,37 +67,41 @@ def play(
     >>> print(best, f"{trace.regret(best):.3f} ≤ {trace.bound(best):.3f}")
     [0. 1.] 0.622 ≤ 1.732
     """
-    owner = getattr(getattr(learner, "update", None), "__self__", None)
-    if not isinstance(owner, Learner):
-        raise TypeError("play needs a learner from online.mirror_descent or online.ftrl itself, not a chain.")
-    rule, on_failure = owner.rule, owner.on_failure if on_failure is None else on_failure
+    update = Update.of(learner)
+    on_failure = update.on_failure if on_failure is None else on_failure
     if on_failure not in ("raise", "nan", "skip"):
         raise ValueError(f"on_failure must be 'raise', 'nan' or 'skip', not {on_failure!r}.")
-    if loss_fn is None:
-        data, start = _linear_inputs(losses, start)
-    else:
-        data, start = _data_inputs(losses, start, rule)
-        loss_fn = loss_fn if isinstance(loss_fn, Partial) else Partial(loss_fn)
-
-    if loss_fn is None:
-        rule, (iterates, state, history, _) = call_rule(_run, rule, (data, None, start), 0, len(data))
-        history = history._replace(losses=data)
-    else:
-        iterates, state, history, _ = call(_run, rule, data, loss_fn, start)
-    trace = Trace(iterates, state, history, rule, skips=on_failure == "skip")
-    if on_failure != "nan" and known_failure(state.status):
-        failed = concrete(trace)
-        if on_failure == "raise" or not failed.state.started:
-            raise SolveError(explained(rule.narrowed, _fault, failed, concrete(start)), failed)
+    rule, start, found = _play(update.rule, losses, loss_fn, start)
+    trace = Trace(
+        iterates=found.iterates,
+        state=found.last,
+        history=found.history,
+        rule=rule,
+        skips=on_failure == "skip",
+    )
+    failed = on_failure != "nan" and known_failure(trace.status)
+    if failed and (on_failure == "raise" or not concrete(trace.state.started)):
+        raise explained(trace.status, trace, _fault, start, wide=rule.narrowed)
     return trace
 
 
+def _play(
+    rule: Rule, data: Any, loss_fn: Callable[[Any, Any], Array] | None, start: Any
+) -> tuple[Rule, Any, Run]:
+    """The rule and the start as they were used, and the run."""
+    if loss_fn is None:
+        losses, start = _linear_inputs(data, start)
+        rule, (found, _) = call_rule(_run_losses, rule, (losses, start), 0, len(losses))
+        return rule, start, replace(found, history=replace(found.history, losses=losses))
+    data, start = _data_inputs(data, start, rule)
+    loss_fn = loss_fn if isinstance(loss_fn, Partial) else Partial(loss_fn)
+    return rule, start, call(_run_data, rule, data, loss_fn, start)
+
+
 def _linear_inputs(losses: Any, start: Any) -> tuple[Any, Any]:
-    # The trace keeps the losses.
-    losses, start = (
-        owned(as_array(losses, "losses")),
-        None if start is None else as_coordinates(start, "start"),
-    )
+    # A copy, since the trace keeps the losses.
+    losses = owned(as_array(losses, "losses"))
+    start = None if start is None else as_coordinates(start, "start")
     if np.ndim(losses) != 2 or losses.size == 0:
         raise ValueError(
             f"losses must have shape (rounds, coordinates), not {np.shape(losses)}. Batch with jax.vmap, and "
@@ -109,9 +127,11 @@ def _data_inputs(data: Any, start: Any, rule: Rule) -> tuple[Any, Any]:
         raise ValueError(
             f"The data must have one row per round in every array, but has {sorted(lengths)} rows."
         )
-    if start is None and _dimension(rule) is None:
+    if start is None and rule.dimension is None:
         raise ValueError("With loss_fn, pass start= too: nothing else shows the shape of the iterates.")
-    return data, None if start is None else as_tree(start, "start")
+    if start is not None and not count_parameters(start := as_tree(start, "start")):
+        raise ValueError("A learner needs at least one parameter, but start has none.")
+    return data, start
 
 
 def _as_native(x: np.ndarray) -> np.ndarray:
@@ -125,44 +145,32 @@ def _as_native(x: np.ndarray) -> np.ndarray:
 
 
 def _holds_arrays(items: list[Any]) -> bool:
-    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(items)) or not all(
-        isinstance(x, list) or np.isscalar(x) for x in items
-    )
-
-
-def _dimension(rule: Rule) -> int | None:
-    return rule.regularizer.dimension or (None if rule.domain is None else rule.domain.dimension)
+    return is_traced(items) or not all(isinstance(x, list) or np.isscalar(x) for x in items)
 
 
 @jax.jit
-def _run(rule: Rule, data: Any, loss_fn: Any, start: Any) -> tuple[Any, LearnerState, History, Array]:
+def _run_losses(rule: Rule, losses: Array, start: Array | None) -> tuple[Run, Array]:
+    rule, losses, start = stored((rule, losses, start))
+    losses = as_float(losses)
+    geometry = rule.geometry(losses[0])
+    found = run_linear(rule, geometry, begin(rule, geometry, start, losses[0]), losses)
+    return found, found.last.status
+
+
+@jax.jit
+def _run_data(rule: Rule, data: Any, loss_fn: Partial, start: Any) -> Run:
     rule, data, start = stored((rule, data, start))
-    if loss_fn is None:
-        data = as_float(data)
-        shaped = like = data[0]
-    else:
-        floats = [x for x in jax.tree.leaves(data) if jnp.issubdtype(x.dtype, jnp.floating)]
-        dtype = flatten([jnp.zeros(1, x.dtype) for x in floats] or 0.0).dtype
-        shaped = jnp.zeros(_dimension(rule), dtype) if start is None else start
-        like = flatten(shaped)
-        data, loss_fn = cast_floats((data, loss_fn), like)
+    shaped = jnp.zeros(rule.dimension, working_dtype(*jax.tree.leaves(data))) if start is None else start
+    like = flatten(shaped)
+    data, loss_fn = cast_floats((data, loss_fn), like)
     geometry = rule.geometry(like)
     first = begin(rule, geometry, start, like)
-    if loss_fn is None:
-        last, iterates, history = run_linear(rule, geometry, first, data)
-    else:
-        last, iterates, history = run(
-            rule, geometry, first, data, functools.partial(_linearize, loss_fn, shaped)
-        )
-    return (
-        unflatten(iterates, shaped),
-        last._replace(point=unflatten(last.point, shaped)),
-        history,
-        last.status,
-    )
+    found = run(rule, geometry, first, data, functools.partial(_linearize, loss_fn, shaped))
+    last = found.last._replace(point=unflatten(found.last.point, shaped))
+    return replace(found, last=last, iterates=unflatten(found.iterates, shaped))
 
 
-def _linearize(loss_fn: Any, shaped: Any, x: Array, row: Any) -> tuple[Array, Array]:
+def _linearize(loss_fn: Callable[[Any, Any], Array], shaped: Any, x: Array, row: Any) -> tuple[Array, Array]:
     """The loss at `x` and its gradient, which is NaN unless both are finite."""
 
     def loss(x: Array, row: Any) -> Array:

@@ -1,53 +1,82 @@
 """Many rounds in one loop."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from relent._base import partial_jvp, when, with_derivative
-from relent._bregman import Geometry, Power, is_softmax
+from relent._base import partial_jvp, record, when, with_derivative
+from relent._bregman import Geometry
+from relent._failure import verdict
 from relent._online.experts import run_experts
-from relent._online.rounds import Rule, advance, begin
+from relent._online.rounds import advance, begin
+from relent._online.rule import Rule
 from relent._online.state import LearnerState
 
 
-class History(NamedTuple):
-    """One row per round. Entries that a run does not need are None."""
+@record
+class History:
+    """One row per round. Entries that a run does not need are None.
 
-    losses: Any
-    values: Array | None
-    scores: Array | None
+    Attributes:
+        losses: The linear losses, or the gradients of a `loss_fn`.
+        values: The values of a `loss_fn`.
+        scores: The iterates' scores.
+        statuses: How each round went.
+        inverse_steps: The self-tuned `1/η`.
+        gaps: The self-tuning step's gaps.
+    """
+
+    losses: Any = None
+    values: Array | None = None
+    scores: Array | None = None
     statuses: Array
     inverse_steps: Array | None = None
     gaps: Array | None = None
 
 
-Run = tuple[LearnerState, Array, History]
-Linearize = Callable[[Array, Any], tuple[Array, Array]]
+@record
+class Run:
+    """The `last` state, and each round's iterate and history."""
+
+    last: LearnerState
+    iterates: Any
+    history: History
+
+
+_Linearize = Callable[[Array, Any], tuple[Array, Array]]
+_Inputs = tuple[Rule, Geometry, LearnerState, Array]
 
 
 def run(
-    rule: Rule, geometry: Geometry, first: LearnerState, data: Any, linearize: Linearize | None = None
+    rule: Rule, geometry: Geometry, first: LearnerState, data: Any, linearize: _Linearize | None = None
 ) -> Run:
-    """The last state, the iterates and the history. `linearize(x, row)` gives a loss and its gradient."""
+    """One round for each row of `data`. `linearize(x, row)` gives a loss and its gradient."""
 
-    def one_round(state: LearnerState, row: Any) -> tuple[LearnerState, tuple[Array, History]]:
+    def one_round(state: LearnerState, row: Any) -> tuple[LearnerState, Any]:
         value, loss = (None, row) if linearize is None else linearize(state.point, row)
         after, report = advance(rule, geometry, state, loss)
-        # Only the score of a positive coordinate can hold more than the iterate shows.
-        score = state.score if isinstance(geometry.regularizer, Power) else None
-        return after, (state.point, History(None if linearize is None else loss, value, score, *report))
+        entry = History(
+            losses=None if linearize is None else loss,
+            values=value,
+            # Only the score of a positive coordinate can hold more than the iterate shows.
+            scores=state.score if geometry.is_positive else None,
+            statuses=report.status,
+            inverse_steps=report.inverse_step,
+            gaps=report.gap,
+        )
+        return after, (state.point, entry)
 
-    last, rows = jax.lax.scan(one_round, first, data)
-    return last, *rows
+    last, (iterates, history) = jax.lax.scan(one_round, first, data)
+    return Run(last=last, iterates=iterates, history=history)
 
 
 def run_linear(rule: Rule, geometry: Geometry, first: LearnerState, losses: Array) -> Run:
     """`run` for `(T, d)` linear losses, by the fastest route."""
-    if rule.step_size is None or not is_softmax(rule.regularizer, rule.domain):
+    if rule.step_size is None or not geometry.is_softmax:
         return run(rule, geometry, first, losses)
     # As a table, the steps carry the derivatives of whatever the schedule closes over.
     inputs = rule.tabulated(0, len(losses), losses), geometry, first, losses
@@ -56,25 +85,24 @@ def run_linear(rule: Rule, geometry: Geometry, first: LearnerState, losses: Arra
 
 def scores_of(rule: Rule, geometry: Geometry, iterates: Array, losses: Array) -> Array:
     """The scores of the iterates of a run that did not keep them."""
-    if not isinstance(rule.regularizer, Power):
+    if not geometry.is_positive:
         return jax.vmap(geometry.regularizer.score)(iterates)
-    scores = run(rule, geometry, begin(rule, geometry, iterates[0], iterates[0]), losses)[2].scores
-    assert scores is not None
-    return scores
+    first = begin(rule, geometry, iterates[0], iterates[0])
+    return cast(Array, run(rule, geometry, first, losses).history.scores)
 
 
 def _without_scores(rule: Rule, geometry: Geometry, first: LearnerState, losses: Array) -> Run:
-    last, iterates, history = run(rule, geometry, first, losses)
-    return last, iterates, history._replace(scores=None)
+    found = run(rule, geometry, first, losses)
+    return replace(found, history=replace(found.history, scores=None))
 
 
 def _by_sums(rule: Rule, geometry: Geometry, first: LearnerState, losses: Array) -> Run:
     """The closed form, unless some round is bad."""
     last, iterates, good = run_experts(rule, geometry, first, losses)
-    history = History(None, None, None, jnp.zeros(len(losses), jnp.int32))
-    return when(~good, lambda: _without_scores(rule, geometry, first, losses), (last, iterates, history))
+    closed = Run(last=last, iterates=iterates, history=History(statuses=jnp.full(len(losses), verdict())))
+    return when(~good, lambda: _without_scores(rule, geometry, first, losses), closed)
 
 
-def _by_rounds(inputs: tuple[Any, ...], _: Run, tangents: tuple[Any, ...]) -> Run:
+def _by_rounds(inputs: _Inputs, _: Run, tangents: _Inputs) -> Run:
     """The derivative of `_by_sums`, which is that of the loop."""
     return partial_jvp(lambda data: _without_scores(*data), inputs, tangents)[1]

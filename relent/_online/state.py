@@ -1,4 +1,7 @@
-"""What a learner remembers between rounds."""
+"""What a learner remembers between rounds.
+
+These are named tuples, as all of optax's states are: its tree utilities and checkpoint libraries expect that.
+"""
 
 from typing import Any, NamedTuple
 

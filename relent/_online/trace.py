@@ -2,21 +2,21 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from relent._base import divide, pytree, static
-from relent._bregman import Geometry, Simplex, call, call_wide, minimize_linear, needs_float64, slack, unless
-from relent._data import as_float
-from relent._failure import SolveError, Status, is_ok, isolate, known_failure, spoil
+from relent._base import divide, pytree, record, static
+from relent._bregman import Geometry, Simplex, call, call_wide, needs_float64
+from relent._data import as_float, flatten, is_traced, unflatten
+from relent._failure import Status, failure, is_ok, isolate, known_failure, spoil, verdict
 from relent._kernels import stored
-from relent._online.rounds import Rule, centred
+from relent._online.parameters import as_tree, check_alike
+from relent._online.rule import Rule
 from relent._online.runs import History, scores_of
 from relent._online.state import LearnerState
-from relent._online.vectors import as_tree, check_alike, flatten, unflatten
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ class Trace:
     skips: bool = static()
 
     def __repr__(self) -> str:
-        if not isinstance(self.status, Array) or isinstance(self.status, jax.core.Tracer) or self.status.ndim:
+        if not isinstance(self.status, Array) or is_traced(self.status) or self.status.ndim:
             return f"Trace(status={self.status!r})"
         rounds, size = self.history.losses.shape
         skipped = f", {self.state.failures} skipped" if self.state.failures else ""
@@ -87,7 +87,7 @@ class Trace:
         if known_failure(status):
             unbounded = "No point is best in hindsight: the total loss has no least value on the domain."
             stalled = "The search for the best point in hindsight did not converge. Use float64."
-            raise SolveError(unbounded if status == Status.INVALID_INPUT.value else stalled, self)
+            raise failure(status, unbounded if status == Status.INVALID_INPUT.value else stalled, self)
         return best
 
     def regret(self, x: Any, *, cumulative: bool = False) -> Array:
@@ -119,8 +119,9 @@ class Trace:
         return x
 
 
-class _Run(NamedTuple):
-    """A trace on flat vectors, with zero losses in the rounds that failed."""
+@record
+class _Flat:
+    """A trace on flat vectors, with zero losses in failed rounds. Only a `usable` one has a regret."""
 
     geometry: Geometry
     iterates: Array
@@ -128,17 +129,18 @@ class _Run(NamedTuple):
     usable: Array
 
 
-def _flat(trace: Trace) -> _Run:
+def _flat(trace: Trace) -> _Flat:
     usable = trace.state.started if trace.skips else trace.ok
-    iterates, losses = (
-        jax.vmap(flatten)(trace.iterates),
-        jnp.where(trace.accepted[:, None], stored(trace.losses), 0),
-    )
-    return _Run(*isolate(usable, (trace.rule.geometry(trace.state.score), iterates, losses)), usable)
+    losses = jnp.where(trace.accepted[:, None], stored(trace.losses), 0)
+    geometry, iterates = trace.rule.geometry(trace.state.score), jax.vmap(flatten)(trace.iterates)
+    geometry, iterates, losses = isolate(usable, (geometry, iterates, losses))
+    return _Flat(geometry=geometry, iterates=iterates, losses=losses, usable=usable)
 
 
 @functools.cache
-def _summed(terms_of: Callable[[Trace, _Run, Any], Array], cumulative: bool) -> Callable[[Trace, Any], Array]:
+def _summed(
+    terms_of: Callable[[Trace, _Flat, Any], Array], cumulative: bool
+) -> Callable[[Trace, Any], Array]:
     """The function of a trace and a point that adds up one term for each round."""
 
     @jax.jit
@@ -152,69 +154,66 @@ def _summed(terms_of: Callable[[Trace, _Run, Any], Array], cumulative: bool) -> 
 
 @jax.jit
 def _step_sizes(trace: Trace) -> Array:
-    if trace.history.inverse_steps is not None:
-        inverse = trace.history.inverse_steps
+    if (inverse := trace.history.inverse_steps) is not None:
         return jnp.where(inverse > 0, divide(1, inverse), jnp.inf)
     taken = trace.accepted.astype(jnp.int32)
-    counts = jnp.cumsum(taken, dtype=jnp.int32) - taken
-    return jax.vmap(lambda count: trace.rule.step_at(count, trace.state.score))(counts)
+    return trace.rule.steps_at(jnp.cumsum(taken, dtype=jnp.int32) - taken, trace.state.score)
 
 
 @jax.jit
 def _best(trace: Trace) -> tuple[Any, Array]:
     run = _flat(trace)
-    best, status = minimize_linear(
-        run.geometry, jnp.sum(centred(run.geometry, run.losses), 0), run.iterates[0]
-    )
+    total = jnp.sum(run.geometry.centred(run.losses), 0)
+    best, status = run.geometry.minimize_linear(total, inside=run.iterates[0])
     best = jnp.where(run.usable & is_ok(status), best, jnp.nan)
     # A run that failed has said so already, and gives NaN here as it does for the regret.
-    return unflatten(best, trace.state.point), unless(run.usable, Status.SOLVED, status)
+    return unflatten(best, trace.state.point), jnp.where(run.usable, status, verdict())
 
 
-def _regrets(trace: Trace, run: _Run, x: Any) -> Array:
+def _regrets(trace: Trace, run: _Flat, x: Any) -> Array:
+    """Each round's `ℓ_t·(x_t − x)`."""
     point, domain = isolate(run.usable, flatten(x, run.losses.dtype)), run.geometry.domain
-    losses = centred(run.geometry, run.losses)
-    terms = jnp.sum(losses * (run.iterates - point[None]), 1)
+    terms = jnp.sum(run.geometry.centred(run.losses) * (run.iterates - point[None]), 1)
     if isinstance(domain, Simplex):
-        # A common offset of the losses counts only as far as x misses the total by more than rounding.
-        miss = domain.total - jnp.sum(point)
-        rounding = slack(jnp.sum(jnp.abs(point)), trace.rule.coarsest(x, point))
-        miss -= jax.lax.stop_gradient(jnp.where(jnp.abs(miss) <= rounding, miss, 0))
-        terms += miss * jnp.min(run.losses, 1)
+        # The offset that centring took from the losses counts only as far as x misses the total.
+        terms += domain.shortfall(point, trace.rule.coarsest(x, point)) * jnp.min(run.losses, 1)
     return terms
 
 
-def _bounds(trace: Trace, run: _Run, x: Any) -> Array:
-    history, ledger = trace.history, trace.state.ledger
-    geometry, iterates, regularizer = run.geometry, run.iterates, run.geometry.regularizer
+def _bounds(trace: Trace, run: _Flat, x: Any) -> Array:
+    """Each round's share of the bound: its stability, and the penalty for the change of its step."""
+    geometry, iterates, history = run.geometry, run.iterates, trace.history
     point, steps = isolate(run.usable, (flatten(x, iterates.dtype), _step_sizes(trace)))
     scores = isolate(run.usable, history.scores)
     scores = scores_of(trace.rule, geometry, iterates, trace.losses) if scores is None else scores
     steps = jnp.where(jnp.isnan(steps), jnp.inf, steps)
-    rises = jnp.diff(divide(1, steps), prepend=jnp.zeros_like(steps[:1]))
-
-    def times(weight: Array, distance: Array) -> Array:
-        return jnp.where(distance < jnp.inf, weight * jnp.where(distance < jnp.inf, distance, 0), jnp.inf)
-
-    def from_first(z: Array) -> Array:
-        distance = regularizer.divergence(z, iterates[0], scores[0])
-        if ledger is None:
-            return distance
-        return distance + jnp.sum(
-            jnp.where(z == iterates[0], 0, scores[0] - ledger.anchor) * (z - iterates[0])
-        )
-
     if history.gaps is None:
         shifts = jnp.where(trace.accepted, steps, 0)[:, None] * run.losses
-        terms = times(divide(1, steps), jax.vmap(geometry.stability)(iterates, scores, shifts))
+        stability = _times(divide(1, steps), jax.vmap(geometry.stability)(iterates, scores, shifts))
     else:
-        terms = jnp.where(trace.accepted, isolate(run.usable, history.gaps), 0)
-    if not callable(trace.rule.step_size):
-        terms += times(rises, from_first(point))
-    elif ledger is None:
-        terms += times(rises, jax.vmap(regularizer.divergence, (None, 0, 0))(point, iterates, scores))
-    else:
-        terms += times(rises, from_first(point)) + times(
-            jnp.maximum(-rises, 0), jax.vmap(from_first)(iterates)
-        )
+        stability = jnp.where(trace.accepted, isolate(run.usable, history.gaps), 0)
+    terms = stability + _penalties(trace, run, point, scores, steps)
     return jnp.where((steps > 0) & geometry.contains(point, trace.rule.coarsest(x, point)), terms, jnp.inf)
+
+
+def _penalties(trace: Trace, run: _Flat, x: Array, scores: Array, steps: Array) -> Array:
+    """The terms in `1/η_t − 1/η_{t−1}`."""
+    divergence, first, ledger = run.geometry.regularizer.divergence, run.iterates[0], trace.state.ledger
+    rises = jnp.diff(divide(1, steps), prepend=jnp.zeros_like(steps[:1]))
+
+    def psi(z: Array) -> Array:
+        distance = divergence(z, first, scores[0])
+        if ledger is None:
+            return distance
+        return distance + jnp.sum(jnp.where(z == first, 0, scores[0] - ledger.anchor) * (z - first))
+
+    if not callable(trace.rule.step_size):
+        return _times(rises, psi(x))
+    if ledger is None:
+        return _times(rises, jax.vmap(divergence, (None, 0, 0))(x, run.iterates, scores))
+    return _times(rises, psi(x)) + _times(jnp.maximum(-rises, 0), jax.vmap(psi)(run.iterates))
+
+
+def _times(weight: Array, distance: Array) -> Array:
+    """The product, which is `inf` for an infinite `distance` even if its `weight` is zero."""
+    return jnp.where(distance < jnp.inf, weight * jnp.where(distance < jnp.inf, distance, 0), jnp.inf)

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from relent._data import finished, in_float64, is_traced, loses_precision, owned
-from relent._failure import Status
+from relent._failure import SolveError, Status, concrete, failure
+from relent._kernels import all_finite
 
 T = TypeVar("T")
 _LEAST, _LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
@@ -53,10 +54,17 @@ def may_be_rounding(status: Array, domain: Any) -> bool:
     return single and np.asarray(status).item() == Status.INFEASIBLE
 
 
-def explained(wide: bool, explain: Callable[..., T], *arguments: Any) -> T:
-    """`explain` of concrete `arguments`, in the precision of the call that failed."""
-    with jax.core.eval_context(), jax.enable_x64(wide or jax.enable_x64.value):
-        return explain(*_fresh(arguments))
+def fits_float32(tree: Any) -> Array:
+    """Whether every float in `tree` will still be finite when `call_wide` rounds it."""
+    floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
+    return jnp.all(jnp.stack([all_finite(x.astype(jnp.float32)) for x in floats]))
+
+
+def explained(status: Array, result: Any, cause: Callable[..., str], *facts: Any, wide: bool) -> SolveError:
+    """The error for a failed `result`. `cause(result, *facts)` gets concrete values, in float64 if `wide`."""
+    arguments = _fresh(concrete((result, *facts)))
+    with jax.ensure_compile_time_eval(), jax.enable_x64(wide or jax.enable_x64.value):
+        return failure(status, cause(*arguments), result)
 
 
 def _is_beyond_float32(x: Any) -> bool:
