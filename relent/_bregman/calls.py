@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from relent._data import finished, in_float64, is_traced, loses_precision, owned
+from relent._data import eagerly, finished, in_float64, is_traced, loses_precision, owned
 from relent._failure import SolveError, Status, concrete, failure
 from relent._kernels import all_finite
 
@@ -63,7 +63,7 @@ def fits_float32(tree: Any) -> Array:
 def explained(status: Array, result: Any, cause: Callable[..., str], *facts: Any, wide: bool) -> SolveError:
     """The error for a failed `result`. `cause(result, *facts)` gets concrete values, in float64 if `wide`."""
     arguments = _fresh(concrete((result, *facts)))
-    with jax.ensure_compile_time_eval(), jax.enable_x64(wide or jax.enable_x64.value):
+    with eagerly(), jax.enable_x64(wide or jax.enable_x64.value):
         return failure(status, cause(*arguments), result)
 
 
