@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from relent._base import two_sum
 from relent._kernels.cpu import CACHE_BLOCK, FOLD, tuned_for_cpu
 
 # A sum as a float, and what its rounding dropped.
@@ -23,10 +24,9 @@ _LONG_BLOCK = 4 * FOLD**2
 
 
 def add_exactly(total: Array, carry: Array, addend: Array) -> Sum:
-    """`total + carry + addend` as a float and what its rounding drops, by Knuth's error-free sum."""
-    rough = total + addend
-    taken = rough - total
-    carry += (total - (rough - taken)) + (addend - taken)
+    """`total + carry + addend` as a float and what its rounding drops."""
+    rough, dropped = two_sum(total, addend)
+    carry += dropped
     total = rough + carry
     return total, carry - (total - rough)
 
@@ -45,9 +45,9 @@ def _at_once(rows: Array, term: _OfRows, resolve: _Resolve, finish: _OfRows) -> 
     """With no loop: rounded running sums, corrected by the running sum of what each of their steps missed."""
     terms, zero = term(rows, 0), jnp.zeros_like(rows[:1])
     totals = jnp.concatenate([zero, jnp.cumsum(terms, 0)])
-    stepped, dropped = add_exactly(totals[:-1], zero, terms)
+    stepped, dropped = two_sum(totals[:-1], terms)
     carries = jnp.concatenate([zero, jnp.cumsum((stepped - totals[1:]) + dropped, 0)])
-    return add_exactly(totals[-1], zero[0], carries[-1]), finish(resolve(totals[:-1], carries[:-1]), 0)
+    return two_sum(totals[-1], carries[-1]), finish(resolve(totals[:-1], carries[:-1]), 0)
 
 
 def _in_blocks(rows: Array, term: _OfRows, resolve: _Resolve, finish: _OfRows) -> tuple[Sum, Array]:
