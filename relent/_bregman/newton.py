@@ -72,9 +72,7 @@ def proximal_newton(
         predicted = last.gradient + matmul(hessian, model.point - x)
         feasible = True if domain is None else domain.holds(x, effort.tolerance)
         step = _line_search(potential, score, last, model.point, predicted, feasible)
-        size = jnp.abs(step.gradient) + matmul(jnp.abs(hessian), jnp.abs(step.point))
-        allowed = effort.tolerance * size + epsilon(x) * (jnp.abs(score) + jnp.abs(last.gradient))
-        accurate = jnp.all(jnp.abs(step.gradient - predicted) <= allowed)
+        accurate = _is_accurate(step, predicted, hessian, jnp.abs(score) + jnp.abs(last.gradient), effort)
         converged = (step.length == 1) & accurate & is_ok(model.status)
         usable = is_ok(model.status) | (model.status == Status.NOT_CONVERGED.value)
         steps = last.steps + 1
@@ -99,6 +97,12 @@ def proximal_newton(
     )
     last = iterate(lambda last: last.going, advance, first)
     return replace(last.model, status=first_failure(last.model.status, verdict(converged=last.converged)))
+
+
+def _is_accurate(step: _Step, predicted: Array, hessian: Array, terms: Array, effort: Effort) -> Array:
+    """Whether the model `predicted` the gradient, within the tolerance and the rounding of its `terms`."""
+    size = jnp.abs(step.gradient) + matmul(jnp.abs(hessian), jnp.abs(step.point))
+    return jnp.all(jnp.abs(step.gradient - predicted) <= effort.tolerance * size + epsilon(size) * terms)
 
 
 def _factored(hessian: Array) -> tuple[Array, Array]:

@@ -15,8 +15,8 @@ from relent._bregman.scores import generator_of
 from relent._failure import verdict
 from relent._kernels import stored, vector_sums
 
-# Each search that starts from the last one's shifted scores gains a float's digits. These many span the
-# whole range of float32, and a hundred decades of float64.
+# Each search that starts from the last one's shifted scores gains a float's digits. So many resolve a point
+# that is some 50 decades smaller than the scores in float32, and 120 in float64.
 _MOST_SEARCHES = 8
 # A capped score is lowered once it lies this many margins above its cap. The margin covers the cap, the
 # shift, and this many roundings of the top score.
