@@ -318,11 +318,17 @@ def tangent_fault(program, problem, wanted, tangent, change):
     slope, bend = (ahead - behind) / 2e-3, np.abs(ahead + behind - 2 * wanted).sum() / 1e-3
     miss = np.abs(tangent - slope).sum()
     # A kink between the three points shows as a bend.
-    return (
-        f"the derivative is off by {miss:.2g}"
-        if miss > 0.03 * np.abs(slope).sum() + 2 * bend + 1e-3
-        else None
-    )
+    allowed = 0.03 * np.abs(slope).sum() + 2 * bend + 1e-3
+    if miss > allowed and program.verb == "tilt":
+        allowed += rounding_of_slope(program, problem, wanted, change)
+    return f"the derivative is off by {miss:.2g}" if miss > allowed else None
+
+
+def rounding_of_slope(program, problem, wanted, change):
+    """How far one rounding of each entry of `change` moves the slope, which shows if the entries cancel."""
+    moves = np.diag(change * np.finfo(program.resolution).eps / 2)
+    goals = (problem.data._replace(goal=problem.data.goal + 1e-3 * move) for move in moves)
+    return sum(np.abs(answer(program, problem._replace(data=data)) - wanted).sum() for data in goals) / 1e-3
 
 
 def change_of_goal(program, problem, rng):

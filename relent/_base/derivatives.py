@@ -2,6 +2,7 @@
 
 `jax.custom_jvp` will not do. Reverse mode through `scan` splits a jaxpr and inlines the calls in it,
 which drops their rules before a second derivative can use them. A primitive cannot be inlined.
+Only `jax.interpreters` can register its rules.
 """
 
 from collections.abc import Callable, Sequence

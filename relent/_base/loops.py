@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from relent._base.pytree import select
+from relent._base.records import select
 
 T = TypeVar("T")
 

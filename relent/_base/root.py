@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,10 @@ from jax.typing import ArrayLike
 
 from relent._base.arithmetic import epsilon, huge, tiny
 from relent._base.loops import iterate
-from relent._base.pytree import record
+from relent._base.records import record
+
+# Proposals must shrink as fast as bisection would, though they may fail to so many times in a row.
+_CONTRACTION, _MOST_SLOW_STEPS = 0.5, 3
 
 
 @record
@@ -31,7 +34,8 @@ class Probe:
     memo: Any
 
 
-class Root(NamedTuple):
+@record
+class Root:
     """The last point evaluated, its memo, and the number of evaluations."""
 
     point: Array
@@ -40,7 +44,8 @@ class Root(NamedTuple):
     converged: Array
 
 
-class _Search(NamedTuple):
+@record
+class _Search:
     root: Root
     trial: Array
     lower: Array
@@ -75,28 +80,46 @@ def find_root(
     def step(search: _Search) -> _Search:
         point = search.trial
         here = probe(point, search.root.memo)
-        excess, proposal, done, memo = here.excess, here.proposal, here.done, here.memo
+        excess, proposal = here.excess, here.proposal
         low = jnp.where(excess < 0, point, search.lower)
         high = jnp.where(excess < 0, search.upper, point)
         move = jnp.abs(proposal - point)
-        slow_steps = jnp.where(move <= 0.5 * search.last_move, 0, search.slow_steps + 1)
-        trusted = (proposal > low) & (proposal < high) & (slow_steps < 3)
+        slow_steps = jnp.where(move <= _CONTRACTION * search.last_move, 0, search.slow_steps + 1)
+        trusted = (proposal > low) & (proposal < high) & (slow_steps < _MOST_SLOW_STEPS)
         trial = jnp.where(trusted, proposal, _split(low, high, search.growth))
         growth = jnp.where(trusted, search.growth, jnp.minimum(search.growth**2, huge(point) ** 0.25))
         steps = search.root.steps + 1
-        going = ~done & (trial > low) & (trial < high) & (steps < max_steps)
-        root = Root(point, memo, steps, done)
+        going = ~here.done & (trial > low) & (trial < high) & (steps < max_steps)
+        root = Root(point=point, memo=here.memo, steps=steps, converged=here.done)
         # After a cut, a proposal must beat both the cut and the last proposal to be followed again.
         last_move = jnp.fmin(move, jnp.abs(trial - point))
-        stepped = _Search(root, trial, low, high, last_move, slow_steps, growth, going)
+        stepped = _Search(
+            root=root,
+            trial=trial,
+            lower=low,
+            upper=high,
+            last_move=last_move,
+            slow_steps=slow_steps,
+            growth=growth,
+            going=going,
+        )
         return (
             jax.tree.map(functools.partial(_update, search.going), stepped, search) if start.ndim else stepped
         )
 
     zero, count = jnp.zeros_like(start), jnp.zeros_like(start, dtype=jnp.int32)
-    root = Root(start, memo, count, count > 0)
+    root = Root(point=start, memo=memo, steps=count, converged=count > 0)
     going = (count < max_steps) & wanted
-    first = _Search(root, start, zero + lower, zero + upper, zero + jnp.inf, count, zero + 2, going)
+    first = _Search(
+        root=root,
+        trial=start,
+        lower=zero + lower,
+        upper=zero + upper,
+        last_move=zero + jnp.inf,
+        slow_steps=count,
+        growth=zero + 2,
+        going=going,
+    )
     return iterate(lambda search: jnp.any(search.going), step, first).root
 
 
@@ -116,5 +139,5 @@ def _split(lower: Array, upper: Array, growth: Array) -> Array:
 
 
 def default_tolerance(like: Array) -> float:
-    """The relative residual that counts as solved: 6.4e-6 in float32 and 1.8e-12 in float64."""
+    """The relative residual that counts as solved. It leaves a quarter of the digits to rounding."""
     return float(epsilon(like) ** 0.75)

@@ -8,9 +8,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from jax import Array
 
+from relent._base import holds_tracer
 from relent._data.dtypes import as_float
 from relent._data.tables import columns_of, series_of
-from relent._data.tracing import holds_tracer
 
 _NUMBERS = float, int, np.floating, np.integer
 # Rounding to float64 may move numbers by at most this share of their spread.

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from relent._base import is_transformed
 from relent._data.arrays import as_array, as_number, quote
 from relent._data.tables import Names, column_names, columns_of, entries_of, index_of, is_plain, series_of
-from relent._data.tracing import is_transformed
 
 _BY_HAND = "Use .reindex() to match them by label, or .to_numpy() to match them by position."
 

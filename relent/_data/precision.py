@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from relent._data.tracing import eagerly, is_tracer
+from relent._base import eagerly, is_tracer
 from relent._kernels import float64_device
 
 T = TypeVar("T")

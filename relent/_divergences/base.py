@@ -96,18 +96,18 @@ class Divergence(abc.ABC):
         lower, upper = self.limits
         return (density > lower) & (density < upper)
 
-    def curvature(self, density: Array) -> Array:
+    def density_slope(self, density: Array) -> Array:
         """`f*''`, as a function of the density: finite, and zero on the limits."""
         free = self.is_free(density)
-        compliance = self.unclipped.inverse_curvature(jnp.where(free, density, 1))
-        return jnp.where(free, jnp.minimum(compliance, huge(density)), 0)
+        slope = self.unclipped.inverse_curvature(jnp.where(free, density, 1))
+        return jnp.where(free, jnp.minimum(slope, huge(density)), 0)
 
     def pin(self, density: Array) -> Array:
         """`density` itself, but where it lies on a limit it follows that limit's derivative."""
         lower, upper = self.limits
         return jnp.where(density <= lower, lower, jnp.where(density >= upper, upper, density))
 
-    def drift(self, tangent: "Divergence", density: Array) -> tuple[Array, Array]:
+    def parameter_jvp(self, tangent: "Divergence", density: Array) -> tuple[Array, Array]:
         """Changes of the pinned densities, and of `f'` at the free ones, as the parameters change."""
         inner = jnp.where(self.is_free(density), density, 1)
         return jax.jvp(lambda moved: (moved.pin(density), moved.slope(inner)), (self,), (tangent,))[1]
@@ -125,5 +125,5 @@ class Divergence(abc.ABC):
 
 def _density_rule(inputs: tuple[Divergence, Array], density: Array, tangents: Any) -> Array:
     generator, (parameters, slope) = inputs[0], dense(tangents)
-    pinned, bent = generator.drift(parameters, finite_or_zero(density))
-    return pinned + generator.curvature(density) * (slope - bent)
+    pinned, slope_change = generator.parameter_jvp(parameters, finite_or_zero(density))
+    return pinned + generator.density_slope(density) * (slope - slope_change)

@@ -1,20 +1,12 @@
-"""The dual problem behind every verb: its solvers and its one derivative rule."""
+"""The dual problem and its solvers. `objective` states the mathematics, and `solve` chooses a solver."""
 
-from relent._dual.columns import solve_columns
-from relent._dual.implicit import differentiable
-from relent._dual.measure import Measure, base_measure, combine
-from relent._dual.problem import (
-    Goal,
-    Noise,
-    Options,
-    Outcome,
-    Point,
-    Problem,
-    Radius,
-    Size,
-    Stage,
-    Target,
-    Tilt,
-)
+from relent._dual.derivative import differentiable
+from relent._dual.goal import Goal
+from relent._dual.goals import Radius, Size, SubjectTo, Target, Tilt, map_target, target_of
+from relent._dual.measure import Measure, base_measure
+from relent._dual.newton import solve_columns
+from relent._dual.normalizer import encloses_mass, has_pole, normalize
+from relent._dual.objective import dual
+from relent._dual.options import DEFAULT_MAX_STEPS, Noise, Options, Stage
+from relent._dual.problem import Outcome, Point, Problem
 from relent._dual.solve import solve_dual
-from relent._dual.weighing import encloses_mass, has_pole, normalize

@@ -6,10 +6,10 @@ from jax import Array
 from relent._base import Probe, divide, epsilon, find_root, iterate
 from relent._divergences import Divergence
 from relent._dual.measure import Measure
-from relent._dual.weighing import Weighing
+from relent._dual.primal import Primal, weights_of
 
 
-def greedy(generator: Divergence, measure: Measure, values: Array) -> tuple[Weighing, Array]:
+def greedy(generator: Divergence, measure: Measure, values: Array) -> tuple[Primal, Array]:
     """The admissible weights with the largest mean of `values`, and the value at their threshold.
 
     Densities are at their upper limit above the threshold and at the lower one below it. Samples on it
@@ -25,16 +25,19 @@ def greedy(generator: Divergence, measure: Measure, values: Array) -> tuple[Weig
     taken = measure.sum(jnp.where(measure.support & ~tied, measure.weights * outer, 0))
     shared = _fill(generator, measure, jnp.where(tied & measure.support, measure.weights, 0), 1 - taken)
     density = jnp.where(tied, jnp.clip(shared, lower, upper), outer)
-    weights = jnp.where(measure.support, measure.weights * density, 0)
+    weights, hessian_weights = weights_of(generator, measure, density)
     free = generator.is_free(density)
-    level = measure.max(
-        jnp.where(free & measure.support, generator.score(jnp.where(free, density, 1)), -jnp.inf)
+    scores = jnp.where(free & measure.support, generator.score(jnp.where(free, density, 1)), -jnp.inf)
+    score = jnp.where(measure.max(scores) > -jnp.inf, measure.max(scores), -generator.origin)
+    primal = Primal(
+        score=score * jnp.ones_like(values),
+        density=density,
+        weights=weights,
+        hessian_weights=hessian_weights,
+        shift=-score,
+        converged=jnp.array(True),
     )
-    level = jnp.where(level > -jnp.inf, level, -generator.origin)
-    stiffness = measure.weights * generator.curvature(density)
-    return Weighing(
-        level * jnp.ones_like(values), density, weights, stiffness, -level, jnp.array(True)
-    ), threshold
+    return primal, threshold
 
 
 def _fill(generator: Divergence, measure: Measure, base: Array, mass: Array) -> Array:

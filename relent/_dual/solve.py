@@ -1,44 +1,51 @@
 """The dual's entry point: choose a solver, and attach the derivative rule to its answer."""
 
-import dataclasses
+from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.lax import stop_gradient
 
-from relent._dual.columns import solve_columns
-from relent._dual.constrained import solve_constrained
-from relent._dual.exponential import solve_exponential
-from relent._dual.implicit import differentiable
-from relent._dual.problem import Options, Outcome, Point, Problem, Radius, Target, Tilt
-from relent._dual.ray import solve_ray
-from relent._dual.tilting import tilt_columns, tilt_exponential
+from relent._columns import Dense, Values, Vector
+from relent._dual.derivative import differentiable
+from relent._dual.goal import Goal
+from relent._dual.goals import SubjectTo, Target, Tilt
+from relent._dual.newton import solve_columns, solve_constrained
+from relent._dual.options import Options
+from relent._dual.problem import Answer, Problem
+from relent._dual.scalar import solve_general, solve_kl
+from relent._dual.tilting import tilt_columns, tilt_general, tilt_kl
 from relent._failure import is_ok, isolate
 
 
-def solve_dual(problem: Problem, options: Options) -> tuple[Point, Outcome]:
+def solve_dual(problem: Problem[Values, Goal], options: Options) -> Answer:
     """Solve `problem`. The point is differentiable in it, and passes it no derivative on failure."""
     # The noise has no derivative, and its plain zeros must stay known while tracing.
-    fixed, effort = jax.lax.stop_gradient((problem, options))
-    point, outcome = _solve(fixed, effort._replace(noise=options.noise))
+    fixed, effort = stop_gradient((problem, options))
+    point, outcome = _solve(fixed, replace(effort, noise=options.noise))
     return differentiable(isolate(is_ok(outcome.status), problem), point, outcome), outcome
 
 
-def _solve(problem: Problem, options: Options) -> tuple[Point, Outcome]:
-    goal = problem.goal
+def _solve(problem: Problem[Any, Any], options: Options) -> Answer:
+    goal, is_kl = problem.goal, problem.generator.is_kl
+    if isinstance(goal, Tilt):
+        return (tilt_columns if problem.has_columns else tilt_kl if is_kl else tilt_general)(problem, options)
+    if isinstance(goal, SubjectTo):
+        return solve_constrained(problem, options)
     if problem.has_columns:
-        if isinstance(goal, Tilt):
-            return tilt_columns(problem, options)
-        return (solve_constrained if isinstance(goal, Radius) else solve_columns)(problem, options)
-    if isinstance(goal, Target) and (goal.upper is not None or goal.softness is not None):
-        return _as_one_column(problem, options)
-    if not problem.generator.is_kl:
-        return solve_ray(problem, options)
-    return (tilt_exponential if isinstance(goal, Tilt) else solve_exponential)(problem, options)
+        return solve_columns(problem, options)
+    if goal.is_range:
+        return _as_table(problem, options)
+    if is_kl and (equation := goal.under_kl()) is not None:
+        return solve_kl(problem, equation, options)
+    return solve_general(problem, options)
 
 
-def _as_one_column(problem: Problem, options: Options) -> tuple[Point, Outcome]:
+def _as_table(problem: Problem[Vector, Target], options: Options) -> Answer:
     goal, start = jax.tree.map(jnp.atleast_1d, (problem.goal, options.start))
-    column = dataclasses.replace(problem, values=problem.values[:, None], goal=goal)
-    point, outcome = solve_columns(column, options._replace(start=start))
+    table = Dense(problem.values.axis, problem.values.array[:, None])
+    posed = Problem(values=table, measure=problem.measure, generator=problem.generator, goal=goal)
+    point, outcome = solve_columns(posed, replace(options, start=start))
     numbers = {name: getattr(outcome, name)[0] for name in ("free", "edge", "certificate", "unit")}
-    return point._replace(multiplier=point.multiplier[0], mean=point.mean[0]), outcome._replace(**numbers)
+    return replace(point, multiplier=point.multiplier[0], mean=point.mean[0]), replace(outcome, **numbers)

@@ -1,15 +1,14 @@
 """The exception for a problem that has no answer, and when it can be raised."""
 
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from relent._base import concrete, is_tracer
 from relent._failure.status import Status
 
-T = TypeVar("T")
 OnFailure = Literal["raise", "nan", "base"]
 
 
@@ -33,16 +32,11 @@ def check_on_failure(on_failure: str) -> None:
 
 def known_failure(status: Array) -> bool:
     """Whether `status` is concrete and is not ok. It is concrete under `grad`, but not `jit` or `vmap`."""
-    value = status.to_concrete_value() if isinstance(status, jax.core.Tracer) else status
+    value = concrete(status) if is_tracer(status) else status
     if value is None or np.asarray(value).item() <= Status.BOUNDARY:
         return False
     # A call on constants has run at once, even inside the caller's `jit`, where this sum is traced.
     return concrete(jnp.add(value, 0)) is not None
-
-
-def concrete(tree: T) -> T:
-    """`tree` without the tracers of `grad`, which hold their values."""
-    return jax.tree.map(lambda x: x.to_concrete_value() if isinstance(x, jax.core.Tracer) else x, tree)
 
 
 def failure(status: Array, cause: str, result: Any) -> SolveError:

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from relent._base import pytree
-from relent._data import as_float, as_vector, is_tracer
+from relent._base import is_tracer, pytree
+from relent._data import as_float, as_vector
 from relent._gaussian.factors import as_full, cholesky, invert_factor, log_determinant, matvec, whiten
 from relent._gaussian.shapes import as_points, as_square
 from relent._gaussian.unrounded import call_unrounded, set_fields

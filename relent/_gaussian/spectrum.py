@@ -130,10 +130,8 @@ def for_target(spectrum: Spectrum, target: Array, gain: Array, wanted: Array) ->
         share, slope_left = tilt.multiplier * variance * curvature, base_slope * variance
         gained = sign * (shift * base_slope * (1 + variance) + share * curvature) / 2
         left = sign * (slope_left * divide(slope_left, curvature) + curvature * variance) / 2
-        at_peak, at_start = (
-            slope * divide(slope, 2 * curvature),
-            origin * (slope + base_slope) / 2 - curvature / 2,
-        )
+        at_peak = slope * divide(slope, 2 * curvature)
+        at_start = origin * (slope + base_slope) / 2 - curvature / 2
         baselines = jnp.where(near_peak, at_peak, at_start)
         rest = sign * jnp.where(jnp.any(near_peak), needed - jnp.sum(baselines), gain)
         size = jnp.where(jnp.any(near_peak), jnp.abs(needed) + jnp.sum(jnp.abs(baselines)), jnp.abs(gain))

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from relent._data import Labels, as_array, as_float, as_floats, axes_of, in_float64, is_traced, owned
+from relent._base import is_traced
+from relent._data import Labels, as_array, as_float, as_floats, axes_of, in_float64, owned
 
 T = TypeVar("T")
 

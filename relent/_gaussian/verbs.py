@@ -7,8 +7,9 @@ They are differentiable in every input, to any order, also where eigenvalues rep
 from jax import Array
 from jax.typing import ArrayLike
 
+from relent._base import concrete
 from relent._data import as_number
-from relent._failure import OnFailure, Status, check_on_failure, concrete, failure, is_ok, known_failure
+from relent._failure import OnFailure, Status, check_on_failure, failure, is_ok, known_failure
 from relent._gaussian.closed_form import Outcome, compiled
 from relent._gaussian.distribution import Gaussian
 from relent._gaussian.quadratic import Quadratic

@@ -18,6 +18,10 @@ class Axis:
 
     name: Hashable | None = static(default=None)
 
+    def count(self, length: int) -> int:
+        """The number of samples in a row, of which each shard has `length`."""
+        return length * (1 if self.name is None else jax.lax.axis_size(self.name))
+
     def across(self, x: Array) -> Array:
         """Complete a sum that each shard has made of its own samples."""
         return x if self.name is None else jax.lax.psum(x, self.name)
@@ -43,8 +47,6 @@ class Axis:
         """The sum over samples, averaged over groups, as a scalar."""
         return jnp.mean(self.sum(x))
 
-    def weigh(self, weights: Array, values: Array) -> Array:
-        """`Σ weights_i · values_i`: `(k,)` for `(n, k)` values, else as `total`."""
-        if values.ndim > weights.ndim:
-            return self.across(jnp.sum(weights[:, None] * values, axis=0))
-        return self.total(weights * values)
+    def weigh(self, weights: Array, matrix: Array) -> Array:
+        """`Σ weights_i · matrix_i` over the rows of a matrix."""
+        return self.across(jnp.sum(weights[:, None] * matrix, axis=0))

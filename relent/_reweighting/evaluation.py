@@ -7,8 +7,9 @@ import jax
 import numpy as np
 from jax import Array
 
+from relent._base import eagerly, is_traced, is_tracer
 from relent._data import finished, in_float64, loses_precision, owned
-from relent._dual import Stage, Target
+from relent._dual import Stage, Tilt
 from relent._failure import Status
 from relent._kernels import ready_to_share
 from relent._reweighting.posing import target_slack
@@ -17,6 +18,8 @@ from relent._reweighting.rounding import note_target_rounding, round_samples
 
 # For a float64 solve whose result is rounded to float32: well below that rounding.
 _WIDENED_TOLERANCE = 1e-9
+# Relative base weights below this are passed as logarithms, since float32 would lose their products.
+_LEAST_WEIGHT = 1e-30
 _NOT_CONVERGED = Status.NOT_CONVERGED.value
 
 
@@ -37,24 +40,35 @@ def evaluate(
     does not converge, and the careful stage is compiled only if the direct one fails. The result is then
     ready, so the caller may reuse its buffers.
     """
-    samples = (request.values,) if request.constraints is None else (request.values, request.constraints)
+    samples, leaves = request.samples, jax.tree.leaves(request)
     single = not jax.enable_x64.value or all(x.dtype.itemsize <= 4 for x in samples)
-    leaves, staged = jax.tree.leaves(request), _has_stages(request)
+    staged = request.has_columns(grouped) and not isinstance(request.goal, Tilt)
     if not staged and not any(isinstance(x, np.ndarray) for x in leaves):
         return function(note_target_rounding(request) if single else request)
     wide = any(map(loses_precision, samples))
-    if axis_name is not None or any(isinstance(x, jax.core.Tracer) for x in leaves):
+    if axis_name is not None or any(map(is_tracer, leaves)):
         request = round_samples(request, grouped) if wide else request
         return function(owned(_for_float32(request) if single else request))
 
-    run = _widened if wide else _in_float32 if single else _at_once
-    result = run(function, request._replace(stage=Stage.DIRECT) if staged else request)
-    if _is_unsolved(result) and run is _in_float32 and all(isinstance(x, np.ndarray) for x in samples):
-        run = _widened
-        result = run(function, request._replace(stage=Stage.DIRECT) if staged else request)
+    run, first = _widened if wide else _in_float32 if single else _at_once, request
+    if staged:
+        first = request._replace(stage=Stage.DIRECT)
+    result = run(function, first)
+    if _is_unsolved(result) and run is _in_float32 and _is_on_host(request):
+        run, result = _widened, _widened(function, first)
     if staged and _is_unsolved(result):
         result = finished(run(function, request._replace(stage=Stage.CAREFUL)))
     return result
+
+
+def was_widened(request: Request, status: Status) -> bool:
+    """Whether `evaluate` solved in float64, whatever the dtype of the result."""
+    retried = status == Status.NOT_CONVERGED and _is_on_host(request)
+    return (retried or any(map(_is_float64, request.samples))) and not is_traced(request)
+
+
+def _is_on_host(request: Request) -> bool:
+    return all(isinstance(x, np.ndarray) for x in request.samples)
 
 
 def _is_unsolved(result: _HasStatus) -> bool:
@@ -65,7 +79,7 @@ def _is_unsolved(result: _HasStatus) -> bool:
 def _at_once(function: Callable[[Request], T], request: Request) -> T:
     """Even inside the caller's `jit`, so that the status can be read."""
     shared = ready_to_share(request.values)
-    with jax.core.eval_context():
+    with eagerly():
         return function(request if shared is request.values else request._replace(values=shared))
 
 
@@ -77,22 +91,13 @@ def _for_float32(request: Request) -> Request:
     return _fit_base_weights(note_target_rounding(request))
 
 
-def _has_stages(request: Request) -> bool:
-    """Whether the solver for columns will look for the multipliers."""
-    goal = request.goal
-    if not isinstance(goal, Target):
-        return request.constraints is not None
-    return request.values.ndim == 2 or goal.upper is not None
-
-
 def _widened(function: Callable[[Request], T], request: Request) -> T:
-    table = request.values if request.constraints is None else request.constraints
     widened = request._replace(
         values=ready_to_share(request.values.astype(float, copy=False), np.float64)
         if isinstance(request.values, np.ndarray)
         else request.values,
         tolerance=_WIDENED_TOLERANCE if request.tolerance is None else request.tolerance,
-        slack=target_slack(len(table), table.dtype, np.float32),
+        slack=target_slack(len(request.table), request.table.dtype, np.float32),
     )
     return in_float64(function, widened)
 
@@ -102,7 +107,7 @@ def _fit_base_weights(request: Request) -> Request:
     weights, logs = request.weights, request.log_weights
     if _is_float64(weights):
         weights = weights / np.max(weights, -1, keepdims=True, where=np.isfinite(weights), initial=1e-300)
-        if not np.any((weights > 0) & (weights < 1e-30)):
+        if not np.any((weights > 0) & (weights < _LEAST_WEIGHT)):
             return request._replace(weights=weights)
         with np.errstate(divide="ignore", invalid="ignore"):
             return request._replace(weights=None, log_weights=np.log(weights))

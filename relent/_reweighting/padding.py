@@ -4,6 +4,7 @@ Each is replaced by a group of equal rewards, whose weights never move and so sp
 """
 
 from collections.abc import Hashable
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -27,14 +28,13 @@ def empty_groups(request: Request, axis_name: Hashable | None) -> Array | None:
 
 def fill_groups(request: Request, empty: Array) -> Request:
     """`request` with stand-ins for the `empty` groups, and the radius spread over all the groups."""
-    assert isinstance(request.goal, Radius)
 
     def ones_if_empty(x: Array) -> Array:
         return jnp.where(empty, jnp.ones_like(x), x)
 
     weights, log_weights = jax.tree.map(ones_if_empty, (request.weights, request.log_weights))
     divergence = request.divergence and request.divergence.map_limits(ones_if_empty)
-    radius = as_float(request.goal.radius)
+    radius = as_float(cast(Radius, request.goal).radius)
     return request._replace(
         values=jnp.where(empty, jnp.zeros_like(request.values), request.values),
         goal=Radius(radius * jnp.mean(~empty, dtype=radius.dtype)),

@@ -1,26 +1,27 @@
 """A call's arguments, checked and converted on the host before anything is traced."""
 
-import math
-from collections.abc import Collection, Hashable, Mapping
-from typing import Any, NamedTuple, TypedDict
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
+from jax import Array
 
-from relent._data import Layout, as_array, as_number, axes_of, quote, shorten
+from relent._data import Layout, as_array, axes_of, quote, read_effort, shorten
 from relent._divergences import Bounded, Divergence, Logit
 from relent._dual import Goal, Stage, Target
 from relent._reweighting.between import Between
+from relent._reweighting.solution import Solution
 
 # The Hessian has k² entries and costs k³ to factor.
 MOST_COLUMNS = 8192
 
 
-class Base(TypedDict, total=False):
-    """Keywords of every reweighting function."""
-
-    base_weights: Any
-    base_log_weights: Any
-    axis_name: Hashable | None
+P = ParamSpec("P")
+T = TypeVar("T")
+# An array on the host or a device, or a Python number, that has been checked.
+Numbers = Any
 
 
 class Rounding(NamedTuple):
@@ -35,16 +36,16 @@ class Rounding(NamedTuple):
         upper_remainder: The same for the upper limit.
     """
 
-    origin: Any = None
-    constraint_origin: Any = None
-    values: Any = None
-    values_remainder: Any = None
-    lower_remainder: Any = None
-    upper_remainder: Any = None
+    origin: Numbers = None
+    constraint_origin: Numbers = None
+    values: float | None = None
+    values_remainder: Numbers = None
+    lower_remainder: Numbers = None
+    upper_remainder: Numbers = None
 
 
 class Request(NamedTuple):
-    """The arrays of one call. None stands for a default.
+    """The arrays of one call. None stands for a default. `jit` takes a tuple apart faster than a record.
 
     Attributes:
         values: The samples, or the rewards if there are `constraints`.
@@ -54,33 +55,56 @@ class Request(NamedTuple):
         stage: The only stage of the method to run.
     """
 
-    values: Any
+    values: Numbers
     goal: Goal
-    weights: Any = None
-    log_weights: Any = None
+    weights: Numbers = None
+    log_weights: Numbers = None
     divergence: Divergence | None = None
-    constraints: Any = None
+    constraints: Numbers = None
     rounding: Rounding = Rounding()
-    start: Any = None
-    tolerance: Any = None
-    max_steps: Any = None
-    slack: Any = None
+    start: Numbers = None
+    tolerance: Array | float | None = None
+    max_steps: Array | float | None = None
+    slack: float | None = None
     stage: Stage | None = None
 
+    @property
+    def samples(self) -> tuple[Numbers, ...]:
+        return (self.values,) if self.constraints is None else (self.values, self.constraints)
 
-def check_keywords(function: str, keywords: Mapping[str, Any], known: Collection[str]) -> None:
-    """Refuse a keyword that is not among the `known` ones."""
-    if unknown := sorted(keywords.keys() - known):
-        advice = " Only maximize takes groups: solve a batch with jax.vmap." if "grouped" in unknown else ""
-        raise TypeError(
-            f"{function}() got an unexpected keyword argument {quote(unknown[:1])}. "
-            f"It takes {', '.join(sorted(known))}.{advice}"
-        )
+    @property
+    def table(self) -> Numbers:
+        """The values that a target or a multiplier applies to."""
+        return self.samples[-1]
+
+    def has_columns(self, grouped: bool) -> bool:
+        """Whether the solver for several columns takes it."""
+        return not grouped and (self.values.ndim == 2 or self.constraints is not None or self.goal.is_range)
+
+
+def names_its_keywords(function: Callable[P, T]) -> Callable[P, T]:
+    """Refuse an unknown keyword with a list of the known ones, which Python's own message lacks."""
+    parameters = inspect.signature(function).parameters
+    known = frozenset(parameters)
+    listed = ", ".join(sorted(name for name, x in parameters.items() if x.kind is x.KEYWORD_ONLY))
+
+    @functools.wraps(function)
+    def checked(*arguments: P.args, **keywords: P.kwargs) -> T:
+        if not known.issuperset(keywords):
+            unknown = sorted(keywords.keys() - known)
+            advice = " Only maximize takes groups: solve a batch with jax.vmap." * ("grouped" in unknown)
+            raise TypeError(
+                f"{function.__name__}() got an unexpected keyword argument {quote(unknown[:1])}. "
+                f"It takes {listed}.{advice}"
+            )
+        return function(*arguments, **keywords)
+
+    return checked
 
 
 def read_samples(
     data: Any, argument: str, ranks: tuple[int, ...], form: str, grouped: bool = False
-) -> tuple[Any, Layout]:
+) -> tuple[Numbers, Layout]:
     """The array of samples, and its labels. `form` describes the shapes of those `ranks`."""
     array = as_array(data, argument, -1 if grouped else 0)
     shape = getattr(array, "shape", ())
@@ -93,12 +117,12 @@ def read_samples(
     return array, layout
 
 
-def read_values(data: Any, argument: str = "values") -> tuple[Any, Layout]:
+def read_values(data: Any, argument: str = "values") -> tuple[Numbers, Layout]:
     """`read_samples` for one column or a table."""
     return read_samples(data, argument, (1, 2), "(n,) or (n, k)")
 
 
-def read_matching(data: Any, argument: str, layout: Layout) -> Any:
+def read_matching(data: Any, argument: str, layout: Layout) -> Numbers:
     """One number for each column, in exactly the shape of one sample."""
     array = layout.per_column(data, argument)
     _check_shape(array, argument, layout, (layout.shape[1:],))
@@ -122,7 +146,7 @@ def read_target(target: Any, layout: Layout) -> Target:
     return Target(*parts)
 
 
-def read_per_sample(data: Any, argument: str, rows: tuple[int, ...], layout: Layout) -> Any:
+def read_per_sample(data: Any, argument: str, rows: tuple[int, ...], layout: Layout) -> Numbers:
     """One number for each sample, in the samples' order. Groups may share one row of them."""
     array = as_array(data, argument)
     if np.shape(array) not in (rows, rows[-1:]):
@@ -130,24 +154,26 @@ def read_per_sample(data: Any, argument: str, rows: tuple[int, ...], layout: Lay
     return layout.align(array, axes_of(data, argument), argument, len(rows) - array.ndim)
 
 
-def read_base(
-    base_weights: Any, base_log_weights: Any, rows: tuple[int, ...], layout: Layout
-) -> tuple[Any, Any]:
-    """The base weights and the base log weights, of which at most one is given."""
-    if base_weights is None and base_log_weights is None:
-        return None, None
-    if base_weights is not None and base_log_weights is not None:
+def with_base(
+    request: Request, layout: Layout, weights: Any, log_weights: Any, divergence: Any, grouped: bool = False
+) -> Request:
+    """`request` with the base weights or their logarithms, and the divergence from them."""
+    if weights is None and log_weights is None and divergence is None:
+        return request
+    if weights is not None and log_weights is not None:
         raise ValueError("Pass base_weights or base_log_weights, not both.")
-    in_logs = base_weights is None
-    data, argument = (base_log_weights, "base_log_weights") if in_logs else (base_weights, "base_weights")
-    array = read_per_sample(data, argument, rows, layout)
-    return (None, array) if in_logs else (array, None)
+    rows = request.values.shape if grouped else request.values.shape[:1]
+    return request._replace(
+        weights=None if weights is None else read_per_sample(weights, "base_weights", rows, layout),
+        log_weights=None
+        if log_weights is None
+        else read_per_sample(log_weights, "base_log_weights", rows, layout),
+        divergence=None if divergence is None else _read_divergence(divergence, rows, layout),
+    )
 
 
-def read_divergence(divergence: Any, rows: tuple[int, ...], layout: Layout) -> Divergence | None:
+def _read_divergence(divergence: Any, rows: tuple[int, ...], layout: Layout) -> Divergence:
     """The divergence, with any per-sample limits in the samples' order and without their labels."""
-    if divergence is None:
-        return None
     if not isinstance(divergence, Divergence):
         raise TypeError(
             "divergence must be an instance such as relent.KL() or relent.Alpha(1.5), not "
@@ -166,19 +192,31 @@ def read_divergence(divergence: Any, rows: tuple[int, ...], layout: Layout) -> D
         layout.align(limit, axes[len(axes) - np.ndim(limit) :], f"the {side} limit of divergence")
         for limit, axes, side in zip(limits, divergence.axes, ("lower", "upper"), strict=True)
     )
-    return Bounded(read_divergence(divergence.divergence, rows, layout), lower, upper)  # type: ignore[arg-type]
+    return Bounded(_read_divergence(divergence.divergence, rows, layout), lower, upper)
 
 
-def read_effort(tolerance: Any, max_steps: Any) -> tuple[Any, Any]:
-    if tolerance is not None:
-        tolerance = as_number(tolerance, "tolerance")
-        if isinstance(tolerance, float) and not 0 < tolerance < math.inf:
-            raise ValueError(f"tolerance must be positive and finite, not {tolerance}.")
-    if max_steps is not None:
-        max_steps = as_number(max_steps, "max_steps")
-        if isinstance(max_steps, float) and not max_steps >= 0:
-            raise ValueError(f"max_steps must not be negative, but is {max_steps}.")
-    return tolerance, max_steps
+def with_effort(
+    request: Request, init: Any, tolerance: Any, max_steps: Any, grouped: bool = False
+) -> Request:
+    """`request` with an earlier `Solution` to start from, and with when to stop."""
+    if init is None and tolerance is None and max_steps is None:
+        return request
+    tolerance, max_steps = read_effort(tolerance, max_steps)
+    start = None if init is None else _read_start(init, request, grouped)
+    return request._replace(start=start, tolerance=tolerance, max_steps=max_steps)
+
+
+def _read_start(init: Any, request: Request, grouped: bool) -> Array:
+    if not isinstance(init, Solution):
+        raise TypeError(f"init must be an earlier Solution, not {type(init).__name__}.")
+    shape = () if grouped else request.values.shape[1:]
+    if request.constraints is not None:
+        shape = (1 + request.constraints.size // len(request.constraints),)
+    if init.multiplier.shape != shape:
+        raise ValueError(
+            f"init has a multiplier of shape {init.multiplier.shape}, but this problem's is {shape}."
+        )
+    return init.multiplier
 
 
 def _check_shape(array: Any, argument: str, layout: Layout, shapes: tuple[tuple[int, ...], ...]) -> None:

@@ -3,13 +3,14 @@
 Plain calls solve such data in float64 instead. A trace cannot: its precision is the caller's.
 """
 
+from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
+from relent._base import is_tracer
 from relent._data import loses_precision
-from relent._dual import Radius, Target, Tilt
+from relent._dual import Target, Tilt, map_target, target_of
 from relent._reweighting.request import Request, Rounding
 
 # Rows enough to show a column's typical value and the columns' dependencies.
@@ -24,33 +25,31 @@ def round_samples(request: Request, grouped: bool) -> Request:
     present = _present(request, request.values.shape if grouped else request.values.shape[:1])
     values, origin = _round(request.values, present, grouped)
     constraints, constraint_origin = _round(request.constraints, present, False)
-    if isinstance(goal, Target):
-        goal = _shift(goal, origin)
-    elif isinstance(goal, Radius) and goal.target is not None:
-        goal = goal._replace(target=_shift(goal.target, constraint_origin))
-    table, rounded, shift = request.values, values, origin
-    if constrained:
-        table, rounded, shift = request.constraints, constraints, constraint_origin
+    table, rounded, shift = (
+        request.table,
+        *((constraints, constraint_origin) if constrained else (values, origin)),
+    )
+    goal = map_target(goal, lambda target: _shift(target, shift))
     error, remainder = float(np.finfo(np.float32).eps) / 2, None
     # Only the solver for columns can use the remainder.
-    has_columns = not grouped and (constrained or table.ndim == 2 or getattr(goal, "upper", None) is not None)
-    if has_columns and shift is not None:
+    if request.has_columns(grouped) and shift is not None:
         with np.errstate(invalid="ignore"):
             remainder = np.where(np.isfinite(rounded), (table - shift) - rounded, 0).reshape(len(table), -1)
         error = np.inf if not isinstance(goal, Tilt) and _loses_a_direction(table, present) else error
-    rounding = Rounding(origin, constraint_origin, error, remainder)
+    rounding = Rounding(
+        origin=origin, constraint_origin=constraint_origin, values=error, values_remainder=remainder
+    )
     return request._replace(values=values, constraints=constraints, goal=goal, rounding=rounding)
 
 
 def note_target_rounding(request: Request) -> Request:
     """`request` with what float32 will drop from a float64 target."""
-    target = request.goal.target if isinstance(request.goal, Radius) else request.goal
-    if not isinstance(target, Target):
+    if (target := target_of(request.goal)) is None:
         return request
     lower, upper = _remainder(target.lower), _remainder(target.upper)
     if lower is None and upper is None:
         return request
-    return request._replace(rounding=Rounding(*request.rounding[:4], lower, upper))
+    return request._replace(rounding=request.rounding._replace(lower_remainder=lower, upper_remainder=upper))
 
 
 def _remainder(limit: Any) -> Any:
@@ -129,7 +128,7 @@ def _loses_a_direction(table: Any, present: np.ndarray) -> bool:
 def _present(request: Request, shape: tuple[int, ...]) -> np.ndarray:
     """The samples that are not known to be padding."""
     for base, removed in ((request.weights, 0), (request.log_weights, -np.inf)):
-        if base is not None and not isinstance(base, jax.core.Tracer):
+        if base is not None and not is_tracer(base):
             return np.broadcast_to(np.asarray(base) != removed, shape)
     return np.ones(shape, bool)
 
@@ -138,4 +137,4 @@ def _shift(target: Target, origin: Any) -> Target:
     if origin is None:
         return target
     upper = None if target.upper is None else target.upper - origin
-    return target._replace(lower=target.lower - origin, upper=upper)
+    return replace(target, lower=target.lower - origin, upper=upper)

@@ -1,14 +1,17 @@
 """The result of reweighting."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.lax import stop_gradient
 
-from relent._base import finite_or_zero, log_or_minus_inf, select
-from relent._dual import Outcome, Point, Problem
+from relent._base import is_tracer, log_or_minus_inf, select
+from relent._columns import Values, precise_dot
+from relent._dual import Goal, Outcome, Point, Problem
 from relent._failure import Status, is_ok, spoil
 
 
@@ -54,10 +57,7 @@ class Solution(NamedTuple):
         return is_ok(self.status)
 
     def __repr__(self) -> str:
-        if not all(
-            isinstance(x, Array | np.ndarray | np.generic) and not isinstance(x, jax.core.Tracer)
-            for x in self
-        ):
+        if not all(isinstance(x, Array | np.ndarray | np.generic) and not is_tracer(x) for x in self):
             return (
                 f"Solution({', '.join(f'{name}={x!r}' for name, x in zip(self._fields, self, strict=True))})"
             )
@@ -81,42 +81,54 @@ jax.export.register_namedtuple_serialization(Solution, serialized_name="relent.S
 
 
 def assemble(
-    problem: Problem, point: Point, outcome: Outcome, origin: Array | None, to_base: bool
+    problem: Problem[Values, Goal], point: Point, outcome: Outcome, origin: Array | None, to_base: bool
 ) -> Solution:
     """The public form of an answer. `origin` was subtracted from the values before solving."""
-    measure, ok = problem.measure, is_ok(outcome.status)
+    problem, measure, ok = problem.joint, problem.measure, is_ok(outcome.status)
 
-    def fields(point: Point, edge: Array) -> list[Array]:
-        mean, normalizer = point.mean, point.normalizer[..., 0]
-        if origin is not None:
-            # A column's origin adds to every score, and a group's to its own.
-            shifts = point.multiplier * origin
-            mean += origin if problem.has_columns else jnp.mean(origin)
-            normalizer += jnp.sum(shifts) if problem.has_columns else shifts.reshape(normalizer.shape)
-        log_density = point.score if problem.generator.is_kl else log_or_minus_inf(point.density)
-        present = measure.support & (log_density > -jnp.inf)
-        log_weights = jnp.where(present, measure.log_weights + log_density, -jnp.inf)
-        # With an infinite λ, ν is infinite too, unless the edge lies at zero.
-        side = jnp.sum(edge * jax.lax.stop_gradient(mean))
-        multiplier = point.multiplier + jnp.where(edge == 0, 0, edge * jnp.inf)
-        normalizer += jnp.where(side == 0, 0, side * jnp.inf)
-        size = 1 / measure.sum(point.weights**2)[..., 0]
-        density = jnp.where(measure.support, point.density, 0)
-        return [point.weights, log_weights, density, multiplier, normalizer, point.divergence, mean, size]
-
-    found = fields(point, outcome.edge)
+    found = _differentiable_fields(problem, point, outcome.edge, origin)
     if to_base:
-        ones, mean = (
-            jnp.ones_like(measure.weights),
-            measure.weigh(measure.weights, finite_or_zero(problem.values)),
+        zeros, mean = jax.tree.map(jnp.zeros_like, point), problem.values.finite().sums(measure.weights)
+        base = replace(zeros, density=jnp.ones_like(measure.weights), weights=measure.weights, mean=mean)
+        found = select(
+            ok, found, stop_gradient(_differentiable_fields(problem, base, zeros.multiplier, origin))
         )
-        zeros = jax.tree.map(jnp.zeros_like, point)
-        base = fields(zeros._replace(density=ones, weights=measure.weights, mean=mean), zeros.multiplier)
-        found = select(ok, found, jax.lax.stop_gradient(base))
     else:
         inputs = problem.values, measure.weights, problem.generator, problem.goal
-        found = [
-            spoil(ok, found[0], inputs, None, measure.name),
-            *spoil(ok, found[1:], inputs, jnp.nan, measure.name),
-        ]
-    return Solution(*found, outcome.residual, outcome.steps, outcome.status, outcome.certificate)  # type: ignore[call-arg]
+        # The weights are NaN already, which spares a pass over them.
+        weights = spoil(ok, found.pop("weights"), inputs, None, measure.name)
+        found = spoil(ok, found, inputs, jnp.nan, measure.name) | {"weights": weights}
+    return Solution(
+        **found,
+        residual=outcome.residual,
+        steps=outcome.steps,
+        status=outcome.status,
+        certificate=outcome.certificate,
+    )
+
+
+def _differentiable_fields(
+    problem: Problem[Values, Goal], point: Point, edge: Array, origin: Array | None
+) -> dict[str, Array]:
+    measure, mean, normalizer = problem.measure, point.mean, point.normalizer[..., 0]
+    if origin is not None:
+        # A column's origin adds to every score, and a group's to its own.
+        if problem.has_columns:
+            mean, normalizer = mean + origin, normalizer + precise_dot(origin, point.multiplier)
+        else:
+            mean += jnp.mean(origin)
+            normalizer += (point.multiplier * origin).reshape(normalizer.shape)
+    log_density = point.score if problem.generator.is_kl else log_or_minus_inf(point.density)
+    present = measure.support & (log_density > -jnp.inf)
+    # With an infinite λ, ν is infinite too, unless the edge lies at zero.
+    side = jnp.sum(edge * stop_gradient(mean))
+    return {
+        "weights": point.weights,
+        "log_weights": jnp.where(present, measure.log_weights + log_density, -jnp.inf),
+        "density": jnp.where(measure.support, point.density, 0),
+        "multiplier": point.multiplier + jnp.where(edge == 0, 0, edge * jnp.inf),
+        "normalizer": normalizer + jnp.where(side == 0, 0, side * jnp.inf),
+        "divergence": point.divergence,
+        "mean": mean,
+        "effective_size": 1 / measure.sum(point.weights**2)[..., 0],
+    }

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from relent._data import as_array, as_float, as_floats, flatten, is_list_of_numbers, is_tracer, is_weak, owned
+from relent._base import is_tracer
+from relent._data import as_array, as_float, as_floats, flatten, is_list_of_numbers, is_weak, owned
 
 
 def read_start(mean: Any, std: Any) -> tuple[Any, Array]:

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from relent._base import finite_or_zero, matmul, select
-from relent._data import Layout, as_array, as_float, as_number, axes_of, is_tracer, owned
+from relent._base import finite_or_zero, is_tracer, matmul, select
+from relent._data import Layout, as_array, as_float, as_number, axes_of, owned
 from relent._divergences import Divergence
 from relent._failure import OnFailure, SolveError
 from relent._gaussian import Gaussian, assemble, scatter_matrix

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import jax.numpy as jnp
 from jax import Array
 
-from relent._base import pytree, static
-from relent._data import as_float, as_number, is_tracer
+from relent._base import is_tracer, pytree, static
+from relent._data import as_float, as_number
 from relent._divergences import KL, Divergence
 from relent._gaussian import check_full_size, entropy_of
 from relent._search.parameters import read_start

@@ -11,8 +11,8 @@ from jax import Array
 from jax.tree_util import PyTreeDef
 from jax.typing import DTypeLike
 
-from relent._base import record
-from relent._data import as_float, eagerly
+from relent._base import eagerly, record
+from relent._data import as_float
 from relent._divergences import Divergence
 from relent._reweighting import Solution, maximize
 from relent._search.shaping import normal_quantile, rank_range

@@ -51,6 +51,7 @@ def test_error_names_the_cause(regularizer, domain, y, status, message):
         bregman.project(regularizer, domain, y)
     failed = caught.value.solution
     assert failed.status == status and not failed.ok
+    assert str(caught.value).startswith(status.name)
     assert np.isnan(failed.point).all()
 
 
@@ -104,6 +105,8 @@ def test_error_is_raised_under_grad():
             ValueError,
             "at most 16384",
         ),
+        (lambda: bregman.project(EUCLIDEAN, SIMPLEX, [1, 2], tolerance=0), ValueError, "must be positive"),
+        (lambda: bregman.project(EUCLIDEAN, SIMPLEX, [1, 2], max_steps=-1), ValueError, "not be negative"),
         (lambda: bregman.divergence(EUCLIDEAN, [1, 2], [1, 2, 3]), ValueError, "one shape"),
         (lambda: bregman.Polytope(np.ones((2, 3)), [0, 0, 0]), ValueError, "matrix has 2 rows"),
         (lambda: bregman.Polytope(np.ones((20_000, 1))), ValueError, "at most 16384 rows"),

@@ -192,6 +192,9 @@ HARD_SEEDS = {
     "a singular value of exactly zero": 5551,
     "refinement near a pole": 12723,
     "a certificate within rounding": 16277,
+    "a derivative beside a column in other units": 28901,
+    "offsets that cancel in the log-partition function": 37798,
+    "an edge that rounding has put just outside": 38597,
 }
 
 
@@ -200,3 +203,9 @@ HARD_SEEDS = {
 def test_hard_random_problems(seed):
     verdict, description = reweighting.trial(seed)
     assert verdict == "right", description
+
+
+@pytest.mark.slow
+def test_a_direction_that_heavy_tailed_weights_hide_is_not_taken_for_redundant():
+    verdict, description = reweighting.trial(36028)
+    assert verdict in ("right", "unresolvable"), description

@@ -11,7 +11,7 @@ from scipy import optimize
 
 import relent
 from relent import KL, Between, Bounded, SolveError
-from relent._dual.problem import Target
+from relent._dual import Target
 from relent._reweighting.messages import explain
 from relent._reweighting.request import Request
 

@@ -76,6 +76,20 @@ def test_losses_made_in_the_same_jit(regularizer):
     assert_allclose(play(losses, np.float32(1.3e11)), np.eye(3)[losses.cumsum(0)[:-1].argmin(1)], atol=1e-5)
 
 
+@pytest.mark.parametrize("factory", [online.ftrl, online.mirror_descent])
+def test_a_long_run_of_experts_keeps_its_digits_off_the_cpu_path(factory):
+    """Data on a mesh takes the path of accelerators. Plain float32 sums would be off by 1e-3."""
+    losses = np.random.default_rng(2).uniform(0, 1, (10_000, 3)).astype("f4")
+    losses = np.stack([losses, np.roll(losses, 1, 1), np.roll(losses, 2, 1)], 1).reshape(-1, 3)
+    mesh = jax.make_mesh((1,), ("devices",), (jax.sharding.AxisType.Auto,))
+    with jax.set_mesh(mesh):
+        trace = online.play(factory(lambda count: 1.0, ENTROPY, SIMPLEX), jnp.asarray(losses))
+    # The learner rounds each loss once, in subtracting the least of its round.
+    sums = np.cumsum(losses - losses.min(1, keepdims=True), 0, dtype=float)
+    assert_allclose(trace.iterates[1:], softmax(-sums[:-1], 1), atol=1e-6)
+    assert_allclose(trace.state.point, softmax(-sums[-1]), atol=1e-6)
+
+
 @pytest.mark.parametrize("dtype", ["f4", ">f4"])
 def test_a_trace_keeps_its_own_losses(dtype):
     buffer = LOSSES.astype(dtype)

@@ -1,5 +1,7 @@
 """Learners as optax transformations, and what they do with bad input."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -88,6 +90,20 @@ def test_a_weight_that_underflows_in_the_parameters_comes_back():
         assert params.tolist() == expected
 
 
+def test_play_sees_through_jit_but_refuses_a_wrapper_that_may_change_the_steps():
+    learner, losses = online.mirror_descent(np.log(3), ENTROPY, SIMPLEX), [[0, 1], [0, 0]]
+    compiled = optax.GradientTransformation(learner.init, jax.jit(learner.update))
+    np.testing.assert_allclose(online.play(compiled, losses).iterates[1], [0.75, 0.25])
+
+    @functools.wraps(learner.update)
+    def halved(updates, *others):
+        return learner.update(updates / 2, *others)
+
+    for wrapper in (learner._replace(update=jax.jit(halved)), optax.chain(optax.scale(0.5), learner)):
+        with pytest.raises(TypeError, match="bounds do not hold"):
+            online.play(wrapper, losses)
+
+
 def test_injected_step_size():
     learner = optax.inject_hyperparams(online.mirror_descent)(step_size=1.0, regularizer=bregman.Euclidean())
     state = learner.init(HALVES)
@@ -150,6 +166,11 @@ def test_no_best_point_on_an_unbounded_domain():
             lambda: online.play(online.ftrl(1, ENTROPY), [[1, 2]]).regret([1]),
             ValueError,
             "shaped like the iterate",
+        ),
+        (
+            lambda: online.play(online.ftrl(1, ENTROPY), [[1, 2]], loss_fn=jnp.vdot, start={}),
+            ValueError,
+            "at least one parameter",
         ),
         (lambda: online.iterate(optax.sgd(1).init(HALVES)), ValueError, "holds 0"),
     ],

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from relent._data import Names
-from relent._dual import Radius, Target
+from relent._dual import Radius, Size, SubjectTo, Target
 from relent._failure import Status
 from relent._reweighting.evaluation import evaluate
 from relent._reweighting.messages.facts import apart, limits_of, name_columns, support_of
@@ -25,10 +25,8 @@ def infeasible(request: Request, solution: Solution, names: Names | None) -> tup
     """`solution` with a sparser certificate, and what that says."""
     constrained, dtype = request.constraints is not None, solution.weights.dtype
     samples, alone = Samples.of(request, names), _alone(request, dtype)
-    limits, certificate = (
-        limits_of(request, alone.values.shape[1:]),
-        np.ravel(solution.certificate)[constrained:],
-    )
+    limits = limits_of(request, alone.values.shape[1:])
+    certificate = np.ravel(solution.certificate)[constrained:]
     reach = samples.reach()
     beyond, unit = samples.beyond(reach), None
 
@@ -41,11 +39,11 @@ def infeasible(request: Request, solution: Solution, names: Names | None) -> tup
         unit = wrong_unit(samples, 1.0 if request.weights is None else float(alone.weights.sum(dtype=float)))
     elif (margin := wrong_sum(samples)) is not None:
         return proved_by(margin[0]), margin[1]
-    elif constrained and (nearest := _solve(alone, *limits)).ok:
+    elif isinstance(request.goal, SubjectTo) and (nearest := _solve(alone, *limits)).ok:
         return solution, (
             f"meeting subject_to, in {name_columns(certificate != 0, names)}, takes a divergence of "
-            f"{nearest.divergence:.6g}, but radius is {request.goal[0]:.6g}. Raise the radius or widen the "
-            "target."
+            f"{nearest.divergence:.6g}, but radius is {request.goal.radius:.6g}. Raise the radius or "
+            "widen the target."
         )
     elif np.count_nonzero(certificate) > 1:
         certificate = _shrink(alone, limits, certificate, samples.deviation)
@@ -68,10 +66,12 @@ def beyond_limits(request: Request, grouped: bool) -> str:
         compiled(False, grouped, None), flat._replace(goal=Radius(jnp.asarray(np.inf))), grouped, None
     )
     cause = "the limits of Bounded exclude the base weights, and the nearest weights within them"
-    if isinstance(goal, Radius):
+    if isinstance(goal, Radius | SubjectTo):
         least, radius = apart(float(nearest.divergence), float(goal.radius))
         return f"{cause} have a divergence of {least}, but radius is {radius}. Raise it or widen the limits."
-    most, fraction = apart(1 / float(np.sum(nearest.weights * nearest.density)), float(goal[0]))
+    if not isinstance(goal, Size):
+        return f"{cause} go beyond the goal. Loosen it or widen the limits."
+    most, fraction = apart(1 / float(np.sum(nearest.weights * nearest.density)), float(goal.fraction))
     return f"{cause} keep a fraction of {most}, but fraction is {fraction}. Lower it or widen the limits."
 
 
@@ -122,10 +122,7 @@ def _literal(softness: np.ndarray, samples: Samples) -> str:
 
 def _alone(request: Request, dtype: np.dtype) -> Request:
     """The request for the target alone, as a table, over the samples that the rewards left in."""
-    support, values = (
-        support_of(request),
-        request.values if request.constraints is None else request.constraints,
-    )
+    support, values = support_of(request), request.table
     values = values.reshape(len(values), -1).astype(float if values.dtype == float else dtype)
     alone = request._replace(values=values, constraints=None, start=None, tolerance=None, max_steps=None)
     if request.log_weights is None:

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from relent._data import Names, quote
-from relent._dual import Radius, Size, Target, Tilt
+from relent._dual import target_of
 from relent._reweighting.request import Request
 
 USE_FLOAT64 = "use float64 with jax.config.update('jax_enable_x64', True)"
@@ -25,14 +25,13 @@ def apart(*numbers: float) -> list[str]:
 
 def support_of(request: Request, grouped: bool = False) -> np.ndarray:
     """Which samples take part."""
-    values, goal = request.values, request.goal
+    values = request.values
     support = np.ones(values.shape if grouped else len(values), bool)
     if request.weights is not None:
         support &= request.weights > 0
     if request.log_weights is not None:
         support &= request.log_weights > -np.inf
-    favours_large = isinstance(goal, Tilt) and values.ndim == 1 and goal.multiplier > 0
-    if isinstance(goal, Radius | Size) or favours_large:
+    if request.goal.removes_minus_inf:
         support &= values != -np.inf
     return support
 
@@ -58,8 +57,7 @@ def density_limits(request: Request, shape: tuple[int, ...]) -> list[np.ndarray]
 
 def limits_of(request: Request, shape: tuple[int, ...] = ()) -> list[np.ndarray]:
     """The target's lower and upper limits and softness, of at least `shape`; empty if there is no target."""
-    target = request.goal.target if isinstance(request.goal, Radius) else request.goal
-    if not isinstance(target, Target):
+    if (target := target_of(request.goal)) is None:
         return []
-    softness = 0.0 if target.softness is None else target.softness
+    softness = 0.0 if target.soft is None else target.soft
     return list(np.broadcast_arrays(*target.limits, softness, np.zeros(shape)))[:3]

@@ -4,7 +4,7 @@ import numpy as np
 
 from relent._data import Names
 from relent._divergences import Bounded, Logit
-from relent._dual import Radius, Size, Tilt
+from relent._dual import Radius, SubjectTo, Target, Tilt
 from relent._reweighting.messages.facts import (
     USE_FLOAT64,
     apart,
@@ -61,7 +61,7 @@ def _in_weights(request: Request, grouped: bool) -> str | None:
 
 def _in_values(request: Request, names: Names | None, grouped: bool, dtype: np.dtype) -> str | None:
     support = support_of(request, grouped)
-    argument = "rewards" if isinstance(request.goal, Radius | Size) else "values"
+    argument = "values" if request.goal.is_two_sided else "rewards"
     for label, array in ((argument, request.values), ("subject_to", request.constraints)):
         if array is None:
             continue
@@ -79,17 +79,13 @@ def _in_values(request: Request, names: Names | None, grouped: bool, dtype: np.d
 
 
 def _in_amount(request: Request, names: Names | None) -> str | None:
-    goal = request.goal
-    if isinstance(goal, Radius) and not goal.radius >= 0:
-        return f"radius is {goal.radius}. It is a divergence, so pass a number that is at least 0."
-    if isinstance(goal, Size) and not 0 <= goal.fraction <= 1:
-        return f"fraction is {goal.fraction}. It is the effective size over n, so pass a number from 0 to 1."
-    if isinstance(goal, Tilt):
-        if not goal.multiplier.ndim:
-            return "multiplier is nan. Pass a number." if np.isnan(goal.multiplier) else None
-        if (bad := ~np.isfinite(goal.multiplier)).any():
-            return f"multiplier is NaN or infinite in {name_columns(bad, names)}. Pass finite numbers."
-    return None
+    goal = Radius(request.goal.radius) if isinstance(request.goal, SubjectTo) else request.goal
+    if isinstance(goal, Target) or goal.is_valid:
+        return None
+    if isinstance(goal, Tilt) and goal.multiplier.ndim:
+        columns = name_columns(~np.isfinite(goal.multiplier), names)
+        return f"multiplier is NaN or infinite in {columns}. Pass finite numbers."
+    return goal.fault()
 
 
 def _in_target(request: Request, names: Names | None) -> str | None:
@@ -105,7 +101,7 @@ def _in_target(request: Request, names: Names | None) -> str | None:
             (softness < 0) | ~np.isfinite(softness)
         ),
         "is soft{}. subject_to takes hard targets, so widen the range instead.": (
-            (softness > 0) & isinstance(request.goal, Radius)
+            (softness > 0) & isinstance(request.goal, SubjectTo)
         ),
     }
     for fault, bad in faults.items():

@@ -35,7 +35,7 @@ class Samples:
 
     @classmethod
     def of(cls, request: Request, names: Names | None) -> "Samples":
-        values = request.values if request.constraints is None else request.constraints
+        values = request.table
         support = support_of(request)
         table, base = values.reshape(len(values), -1)[support].astype(float), base_of(request)[support]
         # A base weight may have underflowed to 0 under an infinite limit.

@@ -3,9 +3,9 @@
 import numpy as np
 
 from relent._data import Names
+from relent._dual import DEFAULT_MAX_STEPS
 from relent._reweighting.messages.facts import USE_FLOAT64, limits_of, name_columns
 from relent._reweighting.messages.samples import Samples
-from relent._reweighting.posing import DEFAULT_MAX_STEPS
 from relent._reweighting.request import Request
 from relent._reweighting.solution import Solution
 
