@@ -1,6 +1,8 @@
 """Frozen dataclasses that are pytrees."""
 
 import dataclasses
+import operator
+from collections.abc import Callable
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
@@ -39,8 +41,10 @@ def _register(cls: type[T], kw_only: bool) -> type[T]:
     traced = [field.name for field in fields if field.name not in fixed]
     keys = [jax.tree_util.GetAttrKey(name) for name in traced]
 
-    def flatten(node: T) -> tuple[list[Any], tuple[Any, ...]]:
-        return [getattr(node, name) for name in traced], tuple(getattr(node, name) for name in fixed)
+    children_of, structure_of = _getter(traced), _getter(fixed)
+
+    def flatten(node: T) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        return children_of(node), structure_of(node)
 
     def flatten_with_keys(node: T) -> tuple[list[Any], tuple[Any, ...]]:
         children, structure = flatten(node)
@@ -53,6 +57,13 @@ def _register(cls: type[T], kw_only: bool) -> type[T]:
 
     jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
     return cls
+
+
+def _getter(names: list[str]) -> Callable[[Any], tuple[Any, ...]]:
+    """A function that gives these attributes as a tuple. It runs several times in every small call."""
+    if len(names) == 1:
+        return lambda node: (getattr(node, names[0]),)
+    return operator.attrgetter(*names) if names else lambda _: ()
 
 
 def select(condition: jax.Array, chosen: T, otherwise: T) -> T:

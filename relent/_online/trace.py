@@ -29,6 +29,9 @@ class Trace:
         iterates: `(T, d)`, or the start's pytree with `T` rows. `iterates[t]` is played before round `t`'s
             loss is seen.
         state: The learner's state after the last round, from which `learner.update` can go on.
+        history: What each round saw and did, which the methods below read.
+        rule: The learner that was played.
+        skips: Whether a failed round was left out, so that the run went on.
     """
 
     iterates: Any
