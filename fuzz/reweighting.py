@@ -15,6 +15,13 @@ VERBS = ["solve"] * 5 + ["between", "soft", "edge", "infeasible", "subject_to", 
 VERBS += ["solve_one", "maximize", "grouped", "temper", "tilt", "tilt_one", "log_partition"]
 EXPONENTS = {"reverse": 0, "chi": 2, "hellinger": 0.5, "neyman": -1, "near_kl": 1.05, "mild": 1.5, "steep": 6}
 DIVERGENCES = ["kl"] * 6 + [*EXPONENTS, "bounded", "caps", "reverse_caps", "logit"]
+# The same divergences as a user would write them for `Generator`.
+CUSTOM = {
+    "reverse": lambda x: -jnp.log(x),
+    "hellinger": lambda x: -4 * jnp.sqrt(x),
+    "neyman": lambda x: 0.5 / x,
+    "mild": lambda x: x**1.5 / 0.75,
+}
 # What the user holds, and what they wrap the call in. Only "double" has x64 on.
 SETTINGS = [("single", way) for way in ("plain", "jit", "jit", "vmap", "scan", "product", "jvp")]
 SETTINGS += [("host", "plain"), ("host", "plain"), ("host", "closure")]
@@ -64,11 +71,15 @@ def program_for(block):
     one = verb in ("solve_one", "maximize", "grouped", "temper", "tilt_one")
     n = int(rng.choice([40, 150, 600, 2500] + [22_000] * (verb in ("solve", "between", "solve_one"))))
     k = 1 if one else int(rng.choice([2, 3, 5] if n < 100 or verb == "subject_to" else [2, 4, 7, 12]))
+    if divergence in CUSTOM and block % 7 == 0:
+        divergence = f"custom_{divergence}"
     return Program(verb, divergence, *SETTINGS[rng.integers(len(SETTINGS))], n, k, rng.random() < 0.5)
 
 
 def generators(name, caps):
     """relent's divergence, and the reference's."""
+    if (member := name.removeprefix("custom_")) != name:
+        return relent.Generator(CUSTOM[member]), exact.Alpha(EXPONENTS[member])
     if name == "logit":
         return relent.Logit(0.25, 4.0), exact.Logit(0.25, 4.0)
     if name in ("bounded", "caps", "reverse_caps"):

@@ -15,9 +15,11 @@ from relent._base import dense, finite_or_zero, huge, with_derivative
 class Divergence(abc.ABC):
     """A convex `f` with `f(1) = f'(1) = 0`, standing for the divergence `Σ μ_i f(ξ_i)`.
 
-    Every method acts on each element. Solvers work with the *score* `f'(ξ) − origin`. A generator
-    whose `f'` has a finite limit puts its origin there, so that scores near the limit keep their
-    relative precision.
+    Use this class in annotations and `isinstance`. For your own `f`, use `Generator`.
+
+    Every method acts on each element. Solvers work with the *score* `f'(ξ) − origin`. If `f'` has a finite
+    limit as `ξ` grows, `f*` has a pole there. A generator then puts its `origin` at that limit, and writes
+    `score` and `density` so that they do not cancel near it. Otherwise very large densities are refused.
     """
 
     @property

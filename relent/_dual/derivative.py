@@ -28,31 +28,30 @@ def _tangent(inputs: _Inputs, point: Point, tangents: _Inputs) -> Point:
     response, measure = problem.goal.linearize(dense(change.goal), at), problem.measure
 
     by_multiplier = at.centred.scores(response.move)
-    shift, density, weights = at.normalized(at.partial.score + by_multiplier)
-    mean = at.mean_at_fixed_multiplier + at.unit * at.centred.sums(at.hessian_weights * by_multiplier)
-    exact = (
-        mean
-        if response.held is None or response.mean is None
-        else jnp.where(response.held, response.mean, mean)
-    )
+    d = at.with_unit_mass(at.partial.score + by_multiplier)
+    d_mean = at.mean_at_fixed_multiplier + at.unit * at.centred.sums(at.hessian_weights * by_multiplier)
+    d_wanted = d_mean
+    if response.held is not None and response.mean is not None:
+        d_wanted = jnp.where(response.held, response.mean, d_mean)
 
     # The envelope theorem: d Σ μ f(ξ) = ∂ + Σ y dπ, and Σ y dπ = λ·Σ R dπ + Σ θ dπ.
-    divergence = at.partial.divergence + jnp.sum(point.multiplier * (exact - at.partial.mean))
+    d_divergence = at.partial.divergence + jnp.sum(point.multiplier * (d_wanted - at.partial.mean))
     if problem.offset is not None:
-        divergence += measure.total(finite_or_zero(problem.offset) * weights)
+        d_divergence += measure.total(finite_or_zero(problem.offset) * d.weights)
     if response.at_vertex is not None:
-        # There the multipliers are left out, and the scores act as an offset.
-        offset = finite_or_zero(stop_gradient(at.point.score))
-        divergence += jnp.where(response.at_vertex, measure.total(offset * weights), 0)
+        # There `point.multiplier` is 0 in place of infinity, so Σ y dπ is summed as it stands.
+        scores = finite_or_zero(stop_gradient(at.point.score))
+        d_divergence += jnp.where(response.at_vertex, measure.total(scores * d.weights), 0)
 
-    multiplier = response.move / at.unit
-    by_centre = multiplier * at.centre
+    d_multiplier = response.move / at.unit
+    by_centre = d_multiplier * at.centre
     return Point(
-        multiplier=multiplier,
-        normalizer=shift + (jnp.sum(by_centre) if problem.has_columns else by_centre),
-        score=jnp.where(at.point.score > -jnp.inf, at.partial.score + by_multiplier - shift, 0),
-        density=density,
-        weights=weights,
-        mean=mean if problem.has_columns else exact,
-        divergence=divergence,
+        multiplier=d_multiplier,
+        normalizer=d.normalizer + (jnp.sum(by_centre) if problem.has_columns else by_centre),
+        score=jnp.where(at.point.score > -jnp.inf, at.partial.score + by_multiplier - d.normalizer, 0),
+        density=d.density,
+        weights=d.weights,
+        # Redundant columns cannot follow targets that move apart, so theirs is the change that is achieved.
+        mean=d_mean if problem.has_columns else d_wanted,
+        divergence=d_divergence,
     )

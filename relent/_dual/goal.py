@@ -40,7 +40,10 @@ class Goal(abc.ABC):
 
     @abc.abstractmethod
     def linearize(self, change: Self, at: Linearization) -> Response:
-        """Solve the goal's linearized equation for the multiplier. `change` holds its numbers' tangents."""
+        """Solve the goal's linearized equation for the multiplier. `change` holds its numbers' tangents.
+
+        The move must be 0 unless `at.outcome.free`, for a multiplier at an end of its range is held there.
+        """
 
     def fault(self) -> str:
         """What is wrong with numbers that are not valid, and the remedy. They are concrete."""

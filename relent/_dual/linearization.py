@@ -48,11 +48,21 @@ class Partials:
     divergence: Array
 
 
+@record
+class Changes:
+    """`dν`, `dξ` and `dπ`."""
+
+    normalizer: Array
+    density: Array
+    weights: Array
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Linearization:
     """A solution, and what a change in its data does before the multiplier moves.
 
     Attributes:
+        base_change: `dμ`.
         density_slope: `f*''`.
         hessian_weights: `h`.
         unit: The scale of each column. Moves are in `λ·unit`.
@@ -63,6 +73,7 @@ class Linearization:
     problem: Problem[Values, object]
     point: Point
     outcome: Outcome
+    base_change: Array
     partial: Partials
     density_slope: Array
     hessian_weights: Array
@@ -76,8 +87,8 @@ class Linearization:
         weights = self.partial.weights + self.hessian_weights * (self.partial.score - self.partial.slope)
         return self.partial.mean + self.unit * self.centred.sums(weights)
 
-    def normalized(self, score: Array) -> tuple[Array, Array, Array]:
-        """`dν`, `dξ` and `dπ`, if the scores change by `score` before the mass is restored to 1."""
+    def with_unit_mass(self, score: Array) -> Changes:
+        """What follows if the scores change by `score`, and `ν` then restores the mass to 1."""
         measure, h, shift = self.problem.measure, self.hessian_weights, jnp.zeros_like(self.point.normalizer)
         left = score - self.partial.slope
         density, weights = self.partial.density + self.density_slope * left, self.partial.weights + h * left
@@ -87,7 +98,7 @@ class Linearization:
             density = density - self.density_slope * excess
             weights = weights - h * excess
             shift = shift + excess
-        return shift, density, weights
+        return Changes(normalizer=shift, density=density, weights=weights)
 
     def move_for_mean(self, mean: Array, softness: Array) -> Array:
         """The move of the free multipliers at which `d(mean) + softness·dλ = mean`."""
@@ -129,6 +140,7 @@ def linearize(
         problem=problem,
         point=point,
         outcome=outcome,
+        base_change=dense(change.measure.weights),
         partial=_partials(problem, change, point),
         density_slope=slope,
         hessian_weights=h,

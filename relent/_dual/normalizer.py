@@ -17,6 +17,8 @@ _NEARLY_NORMALIZED = 0.01
 # In default tolerances: the miss of the mass that ends the search, that is only the sum's rounding, and
 # that is still accepted.
 _SOUGHT, _ROUNDING, _ACCEPTED = 1 / 4, 1 / 32, 4
+# In default tolerances: the longest last move of the scores, which is applied to first order only.
+_LONGEST_MOVE = 16
 
 
 @record
@@ -109,7 +111,11 @@ def solve_nu(generator: Divergence, measure: Measure, raw: Array, shift: Array |
     below, above = find_root(probe, start, first, upper=upper, wanted=jnp.isfinite(top)).memo
     # If no float lies between the two, the steepest densities make up the mass by the move: those that
     # have just left zero, or the best ones when their score underflows on its way to a pole.
-    return select((above.move < 0) & ((below.move == 0) | (-above.move < below.move)), above, below)
+    nu = select((above.move < 0) & ((below.move == 0) | (-above.move < below.move)), above, below)
+    # A long move across an open bracket would leave the form `f*'(y)`. Without it the mass is wrong, which
+    # every caller checks.
+    is_short = jnp.abs(nu.move) <= _LONGEST_MOVE * tolerance * (1 + jnp.abs(nu.score))
+    return replace(nu, move=jnp.where(is_short | (below.score == above.score), nu.move, 0))
 
 
 def _best_score(generator: Divergence, measure: Measure, raw: Array) -> tuple[Array, Array]:

@@ -34,6 +34,8 @@ def _solve(problem: Problem[Any, Any], options: Options) -> Answer:
     if isinstance(goal, SubjectTo):
         return solve_constrained(problem, options)
     if problem.has_columns:
+        if not isinstance(goal, Target):
+            raise TypeError(f"{type(goal).__name__} sets one multiplier, so it takes one column of values.")
         return solve_columns(problem, options)
     if goal.is_range:
         return _as_table(problem, options)

@@ -79,7 +79,7 @@ def tilt_general(problem: Problem[Vector, Tilt], options: Options) -> Answer:
     """One column under any divergence: one point of the ray that the other goals search along."""
     multiplier, one = problem.goal.multiplier, jnp.ones_like(problem.goal.multiplier)
     path, length = endpoints(problem, lambda *_: jnp.where(multiplier < 0, -one, one)), jnp.abs(multiplier)
-    at = path.ray.normalized(replace(path.origin, multiplier=finite_or_zero(length)))
+    at = path.ray.with_unit_mass(replace(path.origin, multiplier=finite_or_zero(length)))
     primal = path.ray.primal(at)
     residual = jnp.where(
         has_unit_mass(problem.measure.sum(primal.weights)), 0, jnp.full_like(length, jnp.inf)

@@ -49,7 +49,9 @@ class Size(Equation):
         """`d Σ μ ξ² = Σ ξ (2 dπ − ξ dμ)` must equal `d(1 / fraction)`."""
         measure, density = at.problem.measure, at.point.density
         by_base = at.partial.weights - measure.weights * at.partial.density
-        at_fixed_multiplier = measure.total(density * (2 * at.normalized(at.partial.score)[2] - by_base))
+        at_fixed_multiplier = measure.total(
+            density * (2 * at.with_unit_mass(at.partial.score).weights - by_base)
+        )
         slope = 2 * at.centred.sums(at.hessian_weights * jnp.where(measure.support, density, 0))
         miss = -change.fraction / self.fraction**2 - at_fixed_multiplier
         return Response(move=divide(miss, jnp.where(at.outcome.free, slope, 0)))

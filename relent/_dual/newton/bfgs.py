@@ -158,7 +158,7 @@ class _BFGS(Method[DualIterate, _Memory, _Direction, _Trial]):
         memory = _Memory(
             model=model, next=_Direction(step=zero, gain=infinite), raw=raw, hessians=count, retreats=count
         )
-        return self.maximize(
+        return self.ascend(
             State(
                 iterate=DualIterate(
                     multiplier=start, normalizer=zero[:1], anchor=zero, from_anchor=zero, spread=zero

@@ -3,6 +3,11 @@
 Each step maximizes the dual less a small proximal term, so redundant columns need no special case. What that
 term withholds from a residual is either rounding in the targets, which is forgiven; or a nearly redundant
 direction, for which the damping is lowered; or a certificate of infeasibility.
+
+    After a step in which                                  the next step
+    the damping withheld gain that rounding cannot explain  has less damping, in the careful stage
+    the line search all but failed                          has more, up to the usual damping
+    low damping moved nothing, and the target is not met    is a repair, at the usual damping
 """
 
 import dataclasses
@@ -43,6 +48,8 @@ _ZIGZAG_LENGTH = 0.1
 _SETTLED_CHANGE = 3
 # Progress is a residual or a spread below this share of its least so far.
 _PROGRESS = 0.7
+# As a power of the tolerance: the duality gap of an answer. That of a multiplier that runs off stays near 1.
+_LARGEST_GAP = 0.25
 # Steps without progress after which the search has stalled: before it meets the target, and after.
 _PATIENCE, _PATIENCE_WHEN_MET = 8, 2
 
@@ -115,7 +122,14 @@ class _Direction:
 
 @record
 class _Trial:
-    """Where the line search ended, the gradient there, and its largest entry that is not forgiven."""
+    """Where the line search ended.
+
+    Attributes:
+        miss: The gradient there.
+        residual: Its largest relative entry, less what is forgiven.
+        mass: The total size of the weights.
+        change: How much of that the step moved.
+    """
 
     length: Array
     iterate: Iterate
@@ -158,7 +172,7 @@ def damped_newton(
         steps=jnp.int32(0),
         going=wanted & ~exact,
     )
-    last = _DampedNewton(problem, options, active).maximize(state, options.max_steps)
+    last = _DampedNewton(problem, options, active).ascend(state, options.max_steps)
     bound = error_bound(problem, options.noise, last, active, last.memory.factor, last.memory.travel)
     return Result(
         iterate=last.iterate,
@@ -210,7 +224,7 @@ class _DampedNewton(Method[Iterate, _Memory, _Direction, _Trial]):
         )
 
     def _hessian(self, state: _State, miss: Array, damping: Array | float) -> tuple[Design, Factor]:
-        """The damped Hessian, factored by Cholesky's method, and refined if the damping is very low."""
+        """The damped Hessian. Cholesky's method needs the usual damping, so a lower one takes `refine`."""
         problem, usual = self.problem, self.usual_damping
         primal = replace(state.iterate.primal, hessian_weights=state.memory.hessian_weights)
         design = design_at(problem, replace(state.iterate, primal=primal), self.active)
@@ -227,27 +241,32 @@ class _DampedNewton(Method[Iterate, _Memory, _Direction, _Trial]):
         root = when(
             jnp.asarray(damping < usual), lambda: refine(design, rough, scale, ridge + damping), rough
         )
-        scale /= jnp.where(self.active, design.inverse_unit, 1)
-        return design, Factor(root=root, scale=scale, damping=jnp.asarray(damping, root.dtype))
+        in_own_units = scale / jnp.where(self.active, design.inverse_unit, 1)
+        return design, Factor(root=root, scale=in_own_units, damping=jnp.asarray(damping, root.dtype))
 
     def line_search(self, state: _State, direction: _Direction) -> _Trial:
         problem, target, here, step = self.problem, self.problem.goal, state.iterate, direction.step
         curvature = jnp.sum(step * (target.softness * step + direction.withheld))
-        gain = jnp.where(direction.fits_noise, -1, direction.gain)
         length, primal = wolfe_length(
-            problem, here.primal, direction.scores, gain, curvature, direction.longest
+            problem,
+            here.primal,
+            direction.scores,
+            direction.gain,
+            curvature,
+            direction.longest,
+            ~direction.fits_noise,
         )
         normalizer = here.normalizer + length * direction.shift + primal.shift
         there = iterate_at(problem, here.multiplier + length * step, normalizer, primal, here.mean)
         there = select(length > 0, there, here)
 
         miss = there.miss(target, self.active)
-        residual, unforgiven = there.relative(target, miss), there.relative(target, miss - direction.withheld)
+        residual, remaining = there.relative(target, miss), there.relative(target, miss - direction.withheld)
         return _Trial(
             length=length,
             iterate=there,
             miss=miss,
-            residual=jnp.where(direction.forgiven, jnp.minimum(residual, unforgiven), residual),
+            residual=jnp.where(direction.forgiven, jnp.minimum(residual, remaining), residual),
             mass=problem.measure.total(jnp.abs(primal.weights)) + least_mass(problem),
             change=problem.measure.total(jnp.abs(primal.weights - here.primal.weights)),
         )
@@ -284,11 +303,9 @@ class _DampedNewton(Method[Iterate, _Memory, _Direction, _Trial]):
         )
         stalled = (progress.idle >= jnp.where(met, _PATIENCE_WHEN_MET, _PATIENCE)) | jnp.isnan(direction.gain)
         # Where no weight may vanish, a multiplier that runs off is not an answer, however small the miss.
-        runs_off = (
-            jnp.abs(jnp.sum(there.multiplier * trial.miss))
-            > default_tolerance(tolerance) ** 0.25 * trial.mass
-        )
-        met &= ~(self.problem.generator.forbids_zero(tolerance) & runs_off)
+        gap = jnp.abs(jnp.sum(there.multiplier * trial.miss))
+        runs_off = gap > default_tolerance(like=gap) ** _LARGEST_GAP * trial.mass
+        met &= ~(self.problem.generator.forbids_zero(like=gap) & runs_off)
 
         certificate = self._certificate(state, direction)
         stuck = trial.residual > _PROGRESS * state.memory.progress.residual
@@ -316,6 +333,7 @@ def _progress(
 ) -> _Progress:
     """A step that `lowered` the damping, or was a repair, does not count as idle."""
     least, spread, gain, lost = before.progress, trial.iterate.spread, direction.gain, direction.lost
+    # A step that was held back says nothing by being small, unless it was underdamped and mostly got through.
     settled = still & (~lowered | direction.underdamped & (trial.change > 0) & (lost < gain / 2))
     gains = trial.length * (gain - lost) > default_tolerance(gain) ** 0.5 * trial.mass
     # While an outlier loses its weight, only its column's spread shows the progress.

@@ -18,11 +18,17 @@ _MOST_TRIALS = 60
 
 
 def wolfe_length(
-    problem: TableProblem, here: Primal, scores: Array, gain: Array, curvature: Array, longest: Array
+    problem: TableProblem,
+    here: Primal,
+    scores: Array,
+    gain: Array,
+    curvature: Array,
+    longest: Array,
+    wanted: Array,
 ) -> tuple[Array, Primal]:
     """A length that nearly maximizes the dual as `scores` are added, or 0 if none helps; and its weights.
 
-    `gain` is the slope at 0, and nothing is tried if it is negative. `curvature` is that of the softness and
+    `gain` is the slope at 0, and nothing is tried unless `wanted`. `curvature` is that of the softness and
     the damping. Only slopes are used, because differences of the dual's value are soon lost to rounding.
     """
     measure = problem.measure
@@ -49,5 +55,5 @@ def wolfe_length(
 
     nowhere = jnp.zeros_like(gain), replace(here, shift=jnp.zeros_like(here.shift))
     return find_root(
-        probe, jnp.ones_like(gain), nowhere, lower=0.0, max_steps=_MOST_TRIALS, wanted=gain >= 0
+        probe, jnp.ones_like(gain), nowhere, lower=0.0, max_steps=_MOST_TRIALS, wanted=wanted & (gain >= 0)
     ).memo

@@ -57,7 +57,7 @@ class Method(abc.ABC, Generic[It, Memory, Direction, Trial]):
     ) -> State[It, Memory]:
         """The next state, which says whether the search has converged and whether to go on."""
 
-    def maximize(self, first: State[It, Memory], max_steps: Array) -> State[It, Memory]:
+    def ascend(self, first: State[It, Memory], max_steps: Array) -> State[It, Memory]:
         """Step from `first` until the method ends the search, or the steps run out."""
 
         def step(state: State[It, Memory]) -> State[It, Memory]:

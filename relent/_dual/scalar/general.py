@@ -162,7 +162,7 @@ def _solve_lambda(goal: Equation, path: Endpoints, options: Options, valid: Arra
 
     def probe(multiplier: Array, memo: _Memo) -> Probe:
         shift = memo.last.nu.shift + (multiplier - memo.last.multiplier) * memo.centre
-        at = ray.normalized(replace(memo.last, multiplier=multiplier, nu=Nu.of(shift)))
+        at = ray.with_unit_mass(replace(memo.last, multiplier=multiplier, nu=Nu.of(shift)))
         near = memo.centre + (memo.last.reference - at.reference)
         near = jnp.where(jnp.abs(multiplier * near) < _FARTHEST_CENTRE, near, 0)
         here = ray.goal_residual(goal, at, ray.primal(at), near)

@@ -75,19 +75,19 @@ class Evaluation(Residual):
         unit: As in `Moments`.
         centre: The mean value under the Hessian's weights, less the reference.
         movement: The rate at which weight changes hands, in `λ·unit`.
-        normalized: Whether the weights sum to 1.
+        has_unit_mass: Whether the weights sum to 1.
     """
 
     variance: Array
     unit: Array
     centre: Array
     movement: Array
-    normalized: Array
+    has_unit_mass: Array
 
     @property
     def relative(self) -> Array:
         relative = jnp.where(self.excess == 0, 0, jnp.abs(self.excess) / self.scale)
-        return jnp.where(self.normalized, relative, jnp.inf)
+        return jnp.where(self.has_unit_mass, relative, jnp.inf)
 
     @property
     def weight_error(self) -> Array:
@@ -128,7 +128,7 @@ class Ray:
         """`ξ*(λ, ν)`."""
         return primal_at(self.generator, self.measure, self.raw_scores(at), at.nu)
 
-    def normalized(self, guess: DualPoint) -> DualPoint:
+    def with_unit_mass(self, guess: DualPoint) -> DualPoint:
         """The point at the multiplier of `guess` where the weights sum to 1.
 
         Near a pole, the reference stays at the best value. Otherwise the samples that matter most
@@ -178,7 +178,7 @@ class Ray:
             unit=unit,
             centre=near + mean * unit,
             movement=jnp.mean(movement) / 2,
-            normalized=has_unit_mass(mass),
+            has_unit_mass=has_unit_mass(mass),
         )
 
 
@@ -192,11 +192,18 @@ class Equation(Goal):
 
     @abc.abstractmethod
     def terms(self, ray: Ray, primal: Primal, x: Array) -> list[Array]:
-        """What `residual` needs summed, for each sample. A score moves by `x − mean` as `λ·unit` rises."""
+        """What `residual` needs summed, for each sample.
+
+        As `λ·unit` rises, a weight changes at the rate `h·(x − moments.mean)`. So `Σ μ φ(ξ)` has the slope
+        `Σ h φ' x − mean·Σ h φ'`. This also runs at `λ = 0` and at the greedy weights, where `ξ` may be 0.
+        """
 
     @abc.abstractmethod
     def residual(self, sums: list[Array], moments: Moments) -> Residual:
-        """The residual, from the `sums` of the `terms`, which are `(1,)` or `(groups, 1)`."""
+        """The residual, from the `sums` of the `terms`, which are `(1,)` or `(groups, 1)`.
+
+        Its scale times the tolerance must exceed the quantity's rounding, or the search cannot converge.
+        """
 
     def under_kl(self) -> KLEquation | None:
         """The same equation in terms of `ψ`, if there is one, for the faster search that KL allows."""
