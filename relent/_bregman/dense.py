@@ -11,10 +11,11 @@ from relent._bregman.ball import newton_on_sphere, shifted_solver
 from relent._bregman.domains import Ball, Domain, Polytope
 from relent._bregman.dual import DualAnswer
 from relent._bregman.fixed_point import fixed_point
-from relent._bregman.minimizer import Effort, Minimizer
+from relent._bregman.minimizer import Minimizer
 from relent._bregman.newton import proximal_newton
 from relent._bregman.quadratic import QuadraticAnswer, minimize_quadratic, step_on_polyhedron
 from relent._bregman.regularizers import Mahalanobis, Potential
+from relent._dual import Options
 from relent._failure import first_failure, is_ok, isolate, verdict
 from relent._kernels import all_finite
 
@@ -23,7 +24,7 @@ _Solution = tuple[Array, Array | None]
 
 
 def dense_minimizer(
-    regularizer: _Dense, domain: Domain | None, score: Array, guess: Array, effort: Effort
+    regularizer: _Dense, domain: Domain | None, score: Array, guess: Array, effort: Options
 ) -> Minimizer:
     """The minimizer of `R(x) − score·x`. A `Potential` is searched from `guess`, inside its own domain."""
     found = _search(*jax.lax.stop_gradient((regularizer, domain, score, guess, effort)))
@@ -38,7 +39,7 @@ def dense_minimizer(
 
 
 def _search(
-    regularizer: _Dense, domain: Domain | None, score: Array, guess: Array, effort: Effort
+    regularizer: _Dense, domain: Domain | None, score: Array, guess: Array, effort: Options
 ) -> QuadraticAnswer:
     if isinstance(regularizer, Mahalanobis):
         return minimize_quadratic(regularizer.matrix, regularizer.factor, domain, score, effort)

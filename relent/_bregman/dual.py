@@ -1,4 +1,4 @@
-"""Projections posed to the dual that reweighting uses. No other module here knows its records.
+"""Projections posed to the dual that reweighting uses. No other module here knows its problems or answers.
 
 The coordinates are the dual's densities, under a counting measure and with no normalizer. The scores to be
 projected are its offset, and a polytope's rows are its columns.
@@ -13,7 +13,6 @@ from jax import Array
 
 from relent._base import record, static
 from relent._bregman.domains import Polytope
-from relent._bregman.minimizer import Effort
 from relent._columns import Dense, Values, Vector
 from relent._divergences import Divergence
 from relent._dual import (
@@ -85,10 +84,9 @@ class Separable:
     offset: Array
     positive: bool = static(default=False)
 
-    def solve(self, polytope: Polytope, effort: Effort) -> DualAnswer:
+    def solve(self, polytope: Polytope, effort: Options) -> DualAnswer:
         """The minimizer that meets the rows of `polytope`. It has no derivatives."""
-        options = replace(Options.of(self.offset, effort.tolerance, effort.max_steps), start=effort.start)
-        point, outcome = solve_columns(self._on_rows(polytope), options)
+        point, outcome = solve_columns(self._on_rows(polytope), effort)
         return DualAnswer(_point=point, _outcome=outcome)
 
     def differentiable(self, polytope: Polytope, answer: DualAnswer) -> DualAnswer:

@@ -15,11 +15,12 @@ from relent._bregman.dense import dense_minimizer
 from relent._bregman.domains import Ball, Domain, Polytope, Simplex, tolerance_for
 from relent._bregman.extent import far_point
 from relent._bregman.linear import linear_minimizer
-from relent._bregman.minimizer import Effort, Limits, Minimizer, default_effort
+from relent._bregman.minimizer import Limits, Minimizer, effort_for
 from relent._bregman.powers import Power
 from relent._bregman.regularizers import Euclidean, Mahalanobis, Potential, Regularizer
 from relent._bregman.separable import separable_minimizer
 from relent._bregman.simplex import rescaled
+from relent._dual import Options
 from relent._failure import first_failure, is_ok, isolate, verdict
 from relent._kernels import all_finite
 
@@ -100,7 +101,7 @@ class Geometry:
         A `Potential` is searched from `guess`, and a polytope from `multiplier`. The status is
         `INVALID_INPUT` if no minimizer exists.
         """
-        return self._mirror(score, guess, default_effort(score, multiplier))
+        return self._mirror(score, guess, replace(effort_for(score), start=multiplier))
 
     def minimum(self, like: Array) -> tuple[Minimizer, Array]:
         """The minimizer of `R` over the domain, and the score of `θ = 0`, which maps to it."""
@@ -122,7 +123,7 @@ class Geometry:
         found = self.mirror(score, x)
         return replace(found, status=first_failure(status, found.status)), score
 
-    def project(self, y: Array, effort: Effort) -> Minimizer:
+    def project(self, y: Array, effort: Options) -> Minimizer:
         """`mirror` at the score of `y`, avoiding scores where it can. Its own score is not to be used."""
         regularizer, domain, limits = self.regularizer, self.domain, self._limits(y)
         if domain is None:
@@ -162,7 +163,7 @@ class Geometry:
     def _limits(self, like: Array) -> Limits:
         return _limits(self.regularizer, self.domain, like)
 
-    def _mirror(self, score: Array, guess: Array, effort: Effort) -> Minimizer:
+    def _mirror(self, score: Array, guess: Array, effort: Options) -> Minimizer:
         regularizer, domain = self.regularizer, self.domain
         if isinstance(regularizer, Mahalanobis | Potential):
             return dense_minimizer(regularizer, domain, score, guess, effort)

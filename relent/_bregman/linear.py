@@ -1,5 +1,7 @@
 """The least value of a linear function over a domain."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -9,7 +11,7 @@ from relent._bregman.arrays import norm, zeros_returned_by
 from relent._bregman.domains import Ball, Domain, Polytope, Simplex
 from relent._bregman.dual import DualAnswer
 from relent._bregman.extent import typical_size
-from relent._bregman.minimizer import Limits, default_effort
+from relent._bregman.minimizer import Limits, effort_for
 from relent._bregman.polytope import minimizer_of, solve_euclidean
 from relent._failure import first_failure, is_ok, verdict
 from relent._kernels import all_finite
@@ -65,7 +67,9 @@ def _on_polytope(polytope: Polytope, limits: Limits, cost: Array, inside: Array)
     size = jnp.where(size > 0, size, 1)
 
     def project(x: Array, length: Array, start: Array) -> DualAnswer:
-        return solve_euclidean(polytope, limits, x - length * direction, default_effort(cost, start))
+        return solve_euclidean(
+            polytope, limits, x - length * direction, replace(effort_for(cost), start=start)
+        )
 
     def descend(last: _Descent) -> _Descent:
         answer = project(last.answer.point, last.length, _GROWTH * last.answer.multiplier)

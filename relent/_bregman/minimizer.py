@@ -2,7 +2,8 @@
 
 from jax import Array
 
-from relent._base import default_tolerance, record
+from relent._base import record
+from relent._dual import Options
 
 # The least and the largest value of each coordinate.
 Limits = tuple[Array, Array]
@@ -30,21 +31,6 @@ class Minimizer:
     certificate: Array | None = None
 
 
-@record
-class Effort:
-    """How hard the solvers for polytopes and for dense regularizers try.
-
-    Attributes:
-        tolerance: The relative residual that counts as solved.
-        max_steps: The most Newton steps.
-        start: A polytope's multipliers to start from, or None.
-    """
-
-    tolerance: Array | float
-    max_steps: Array | int
-    start: Array | None = None
-
-
-def default_effort(like: Array, start: Array | None = None) -> Effort:
-    """The default for the dtype of `like`."""
-    return Effort(tolerance=default_tolerance(like), max_steps=_DEFAULT_MAX_STEPS, start=start)
+def effort_for(like: Array, tolerance: Array | None = None, max_steps: Array | None = None) -> Options:
+    """How hard the solvers for polytopes and for dense regularizers try. None stands for the default."""
+    return Options.of(like, tolerance, _DEFAULT_MAX_STEPS if max_steps is None else max_steps)

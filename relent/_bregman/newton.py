@@ -9,9 +9,9 @@ from jax import Array
 from relent._base import Probe, epsilon, find_root, iterate, matmul, record, select, when
 from relent._bregman.arrays import zeros_returned_by
 from relent._bregman.domains import Domain
-from relent._bregman.minimizer import Effort
 from relent._bregman.quadratic import QuadraticAnswer, minimize_quadratic
 from relent._bregman.regularizers import Potential
+from relent._dual import Options
 from relent._failure import Status, first_failure, is_ok, verdict
 from relent._kernels import all_finite
 
@@ -50,7 +50,7 @@ class _Step:
 
 
 def proximal_newton(
-    potential: Potential, domain: Domain | None, score: Array, guess: Array, effort: Effort
+    potential: Potential, domain: Domain | None, score: Array, guess: Array, effort: Options
 ) -> QuadraticAnswer:
     """Damped steps from `guess`, which need not lie in `domain`. There are no derivatives.
 
@@ -99,7 +99,7 @@ def proximal_newton(
     return replace(last.model, status=first_failure(last.model.status, verdict(converged=last.converged)))
 
 
-def _is_accurate(step: _Step, predicted: Array, hessian: Array, terms: Array, effort: Effort) -> Array:
+def _is_accurate(step: _Step, predicted: Array, hessian: Array, terms: Array, effort: Options) -> Array:
     """Whether the model `predicted` the gradient, within the tolerance and the rounding of its `terms`."""
     size = jnp.abs(step.gradient) + matmul(jnp.abs(hessian), jnp.abs(step.point))
     return jnp.all(jnp.abs(step.gradient - predicted) <= effort.tolerance * size + epsilon(size) * terms)

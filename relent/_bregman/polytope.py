@@ -11,10 +11,11 @@ from relent._bregman.arrays import zeros_returned_by
 from relent._bregman.domains import Polytope
 from relent._bregman.dual import DualAnswer, Separable
 from relent._bregman.extent import typical_size
-from relent._bregman.minimizer import Effort, Limits, Minimizer
+from relent._bregman.minimizer import Limits, Minimizer
 from relent._bregman.powers import Power
 from relent._bregman.scores import clipped_score, generator_of, slope_of
 from relent._divergences import Bounded, Divergence, Extended
+from relent._dual import Options
 from relent._failure import Status, first_failure, is_ok, isolate, verdict
 from relent._kernels import stored
 
@@ -37,7 +38,7 @@ class _Attempt:
 
 
 def onto_polytope(
-    power: Power | None, polytope: Polytope, limits: Limits, score: Array, effort: Effort
+    power: Power | None, polytope: Polytope, limits: Limits, score: Array, effort: Options
 ) -> Minimizer:
     """The point with the scores `score + λ·matrix`, clipped to `limits`, that meets the rows."""
     score = stored(score)
@@ -63,14 +64,14 @@ def minimizer_of(
     )
 
 
-def solve_euclidean(polytope: Polytope, limits: Limits, y: Array, effort: Effort) -> DualAnswer:
+def solve_euclidean(polytope: Polytope, limits: Limits, y: Array, effort: Options) -> DualAnswer:
     """The point nearest to `y`. It has no derivatives."""
     generator = generator_of(None, None if polytope.box is None else limits)
     return Separable(generator=generator, offset=y).solve(polytope, effort)
 
 
 def _solve_power(
-    power: Power, polytope: Polytope, limits: Limits, score: Array, effort: Effort
+    power: Power, polytope: Polytope, limits: Limits, score: Array, effort: Options
 ) -> DualAnswer:
     """Solve with the generator made quadratic past a knee, and raise the knee until the answer is below it.
 

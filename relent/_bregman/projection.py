@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ from relent._base import is_traced, pytree
 from relent._bregman.domains import Domain
 from relent._bregman.explain import Diagnosis
 from relent._bregman.geometry import Geometry, check_pair, prepared
-from relent._bregman.minimizer import Effort, default_effort
+from relent._bregman.minimizer import effort_for
 from relent._bregman.regularizers import Regularizer
 from relent._data import (
     as_float,
@@ -29,6 +30,7 @@ from relent._data import (
     read_effort,
     working_dtype,
 )
+from relent._dual import Options
 from relent._failure import (
     OnFailure,
     check_on_failure,
@@ -42,8 +44,6 @@ from relent._failure import (
 from relent._kernels import stored
 
 _stored = jax.jit(stored)
-# A limit on the steps that stands for none, and fits int32.
-_UNLIMITED_STEPS = 1e9
 
 
 @pytree
@@ -181,13 +181,7 @@ def _compiled(to_base: bool, narrowed: bool) -> Callable[..., Projection]:
     return projection
 
 
-def _effort(y: Array, tolerance: Array | None, max_steps: Array | None, wanted: Array) -> Effort:
+def _effort(y: Array, tolerance: Array | None, max_steps: Array | None, wanted: Array) -> Options:
     """The user's effort. A problem that is not `wanted` gets no steps, so as not to hold up its batch."""
-    default = default_effort(y)
-    steps = default.max_steps
-    if max_steps is not None:
-        steps = jnp.minimum(as_float(max_steps), _UNLIMITED_STEPS).astype(jnp.int32)
-    return Effort(
-        tolerance=default.tolerance if tolerance is None else as_float(tolerance, y.dtype),
-        max_steps=jnp.where(wanted, steps, jnp.int32(0)),
-    )
+    effort = effort_for(y, tolerance, max_steps)
+    return replace(effort, max_steps=jnp.where(wanted, effort.max_steps, jnp.int32(0)))

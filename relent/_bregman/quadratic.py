@@ -15,8 +15,8 @@ from relent._base import matmul, record
 from relent._bregman.ball import quadratic_onto_ball
 from relent._bregman.domains import Ball, Box, Domain, Polytope, Simplex
 from relent._bregman.dual import DualAnswer, Separable
-from relent._bregman.minimizer import Effort
 from relent._divergences import Square
+from relent._dual import Options
 from relent._failure import verdict
 
 
@@ -31,7 +31,7 @@ class QuadraticAnswer:
 
 
 def minimize_quadratic(
-    matrix: Array, factor: Array, domain: Domain | None, vector: Array, effort: Effort
+    matrix: Array, factor: Array, domain: Domain | None, vector: Array, effort: Options
 ) -> QuadraticAnswer:
     """Minimize `x·matrix·x/2 − vector·x`, given the lower Cholesky `factor`. There are no derivatives."""
     if domain is None:

@@ -7,17 +7,18 @@ from jax import Array
 from relent._bregman.arrays import clip
 from relent._bregman.ball import euclidean_onto_ball, power_onto_ball
 from relent._bregman.domains import Ball, Domain, Polytope, Simplex
-from relent._bregman.minimizer import Effort, Limits, Minimizer
+from relent._bregman.minimizer import Limits, Minimizer
 from relent._bregman.polytope import onto_polytope
 from relent._bregman.powers import Power
 from relent._bregman.scores import score_limits
 from relent._bregman.simplex import onto_simplex
+from relent._dual import Options
 from relent._failure import isolate, verdict
 from relent._kernels import all_finite
 
 
 def separable_minimizer(
-    power: Power | None, domain: Domain | None, limits: Limits, score: Array, effort: Effort
+    power: Power | None, domain: Domain | None, limits: Limits, score: Array, effort: Options
 ) -> Minimizer:
     """The minimizer of `R(x) − θ·x`, where `R` is `power`, or `‖x‖²/2` for None."""
     if isinstance(domain, Simplex):

@@ -109,6 +109,7 @@ class Options:
     @classmethod
     def of(cls, like: Array, tolerance: ArrayLike | None = None, max_steps: ArrayLike | None = None) -> Self:
         """Options in the dtype of `like`, with the default in place of None."""
+        # More steps than this stand for no limit, and would not fit int32.
         steps = DEFAULT_MAX_STEPS if max_steps is None else jnp.minimum(as_float(max_steps), 2**30)
         return cls(
             tolerance=as_float(default_tolerance(like) if tolerance is None else tolerance, like.dtype),
