@@ -319,20 +319,24 @@ def tangent_fault(program, problem, wanted, tangent, change):
     """What is wrong with the derivative along `change`, by differences of the reference, or None."""
     if not np.isfinite(tangent).all():
         return "the derivative is not finite"
-    try:
-        ahead, behind = (
-            answer(program, problem._replace(data=problem.data._replace(goal=problem.data.goal + h * change)))
-            for h in (1e-3, -1e-3)
-        )
-    except exact.Unsolved:
-        return None
-    slope, bend = (ahead - behind) / 2e-3, np.abs(ahead + behind - 2 * wanted).sum() / 1e-3
-    miss = np.abs(tangent - slope).sum()
-    # A kink between the three points shows as a bend.
-    allowed = 0.03 * np.abs(slope).sum() + 2 * bend + 1e-3
-    if miss > allowed and program.verb == "tilt":
-        allowed += rounding_of_slope(program, problem, wanted, change)
-    return f"the derivative is off by {miss:.2g}" if miss > allowed else None
+    # The short step is for many samples under a steep divergence, where the long one crosses many kinks.
+    for step in (1e-3, 1e-6):
+        moved = (problem.data._replace(goal=problem.data.goal + h * change) for h in (step, -step))
+        try:
+            ahead, behind = (answer(program, problem._replace(data=data)) for data in moved)
+        except exact.Unsolved:
+            return None
+        slope, bend = (ahead - behind) / (2 * step), np.abs(ahead + behind - 2 * wanted).sum() / step
+        miss = np.abs(tangent - slope).sum()
+        # A kink between the three points shows as a bend.
+        allowed = 0.03 * np.abs(slope).sum() + 2 * bend + 1e-3
+        if miss > allowed and program.verb == "tilt":
+            allowed += rounding_of_slope(program, problem, wanted, change)
+        if miss <= allowed:
+            return None
+        if program.divergence != "steep":
+            break
+    return f"the derivative is off by {miss:.2g}"
 
 
 def rounding_of_slope(program, problem, wanted, change):
