@@ -78,31 +78,7 @@ def find_root(
     """
 
     def step(search: _Search) -> _Search:
-        point = search.trial
-        here = probe(point, search.root.memo)
-        excess, proposal = here.excess, here.proposal
-        low = jnp.where(excess < 0, point, search.lower)
-        high = jnp.where(excess < 0, search.upper, point)
-        move = jnp.abs(proposal - point)
-        slow_steps = jnp.where(move <= _CONTRACTION * search.last_move, 0, search.slow_steps + 1)
-        trusted = (proposal > low) & (proposal < high) & (slow_steps < _MOST_SLOW_STEPS)
-        trial = jnp.where(trusted, proposal, _split(low, high, search.growth))
-        growth = jnp.where(trusted, search.growth, jnp.minimum(search.growth**2, huge(point) ** 0.25))
-        steps = search.root.steps + 1
-        going = ~here.done & (trial > low) & (trial < high) & (steps < max_steps)
-        root = Root(point=point, memo=here.memo, steps=steps, converged=here.done)
-        # After a cut, a proposal must beat both the cut and the last proposal to be followed again.
-        last_move = jnp.fmin(move, jnp.abs(trial - point))
-        stepped = _Search(
-            root=root,
-            trial=trial,
-            lower=low,
-            upper=high,
-            last_move=last_move,
-            slow_steps=slow_steps,
-            growth=growth,
-            going=going,
-        )
+        stepped = _advance(search, probe(search.trial, search.root.memo), max_steps)
         return (
             jax.tree.map(functools.partial(_update, search.going), stepped, search) if start.ndim else stepped
         )
@@ -121,6 +97,34 @@ def find_root(
         going=going,
     )
     return iterate(lambda search: jnp.any(search.going), step, first).root
+
+
+def _advance(search: _Search, here: Probe, max_steps: ArrayLike) -> _Search:
+    """Narrow the bracket by what was found at the trial point, and choose the next."""
+    point = search.trial
+    excess, proposal = here.excess, here.proposal
+    low = jnp.where(excess < 0, point, search.lower)
+    high = jnp.where(excess < 0, search.upper, point)
+    move = jnp.abs(proposal - point)
+    slow_steps = jnp.where(move <= _CONTRACTION * search.last_move, 0, search.slow_steps + 1)
+    trusted = (proposal > low) & (proposal < high) & (slow_steps < _MOST_SLOW_STEPS)
+    trial = jnp.where(trusted, proposal, _split(low, high, search.growth))
+    growth = jnp.where(trusted, search.growth, jnp.minimum(search.growth**2, huge(point) ** 0.25))
+    steps = search.root.steps + 1
+    going = ~here.done & (trial > low) & (trial < high) & (steps < max_steps)
+    root = Root(point=point, memo=here.memo, steps=steps, converged=here.done)
+    # After a cut, a proposal must beat both the cut and the last proposal to be followed again.
+    last_move = jnp.fmin(move, jnp.abs(trial - point))
+    return _Search(
+        root=root,
+        trial=trial,
+        lower=low,
+        upper=high,
+        last_move=last_move,
+        slow_steps=slow_steps,
+        growth=growth,
+        going=going,
+    )
 
 
 def _update(going: Array, new: Array, old: Array) -> Array:

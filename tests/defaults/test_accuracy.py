@@ -195,6 +195,7 @@ HARD_SEEDS = {
     "a derivative beside a column in other units": 28901,
     "offsets that cancel in the log-partition function": 37798,
     "an edge that rounding has put just outside": 38597,
+    "a share that the limits only just allow": 81180,
 }
 
 

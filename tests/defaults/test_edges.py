@@ -1,9 +1,11 @@
 """An edge has one status however the columns' axes lie, and a warm start serves `subject_to`."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import relent
+from fuzz import exact
 from relent import Status
 
 GRID = np.array([(x, y, z) for x in range(5) for y in range(5) for z in range(4)], float)
@@ -27,6 +29,19 @@ def test_an_edge_is_a_boundary_in_any_axes(turn, dtype, divergence):
         solution = relent.solve(dtype(GRID @ turn), dtype(target @ turn), divergence=divergence)
         assert solution.status == status.value, name
         np.testing.assert_allclose(solution.weights @ GRID, target, atol=1e-4)
+
+
+def test_a_share_that_the_limits_only_just_allow_is_met():
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        group = rng.choice(3, 150, p=[0.6, 0.33, 0.07])
+        table = np.c_[np.eye(3)[group], np.float32(rng.normal(size=150))]
+        scores = table @ [0.2, 0, rng.choice([-50, 50]), 0.3]
+        wanted = exact.tilt(exact.Alpha(1, 0.25, 3.0), np.full(150, 1 / 150), scores)
+        solution = relent.solve(
+            jnp.asarray(table), wanted @ table, divergence=relent.Bounded(relent.KL(), 0.25, 3)
+        )
+        assert np.abs(np.asarray(solution.weights) - wanted).sum() / 2 < 1e-4
 
 
 def test_subject_to_starts_from_init_and_a_bad_one_does_no_harm():

@@ -175,6 +175,8 @@ def _correction(problem: TableProblem, noise: Noise, here: Iterate, active: Arra
     doubt += kink_error(
         problem.generator, measure, primal, 2 * epsilon(blur) * jnp.abs(scores) + jnp.abs(change)
     )
+    # A multiplier that has run off leaves no digits in the scores, however precisely they were summed.
+    doubt += epsilon(blur) * measure.total(jnp.where(h > 0, primal.weights * jnp.abs(scores), 0))
     singular = jnp.any(spectrum.null != 0)
     lost = when(
         singular,

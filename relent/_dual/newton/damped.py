@@ -16,7 +16,7 @@ from dataclasses import replace
 import jax.numpy as jnp
 from jax import Array
 
-from relent._base import default_tolerance, divide, record, select, when
+from relent._base import default_tolerance, divide, epsilon, record, select, when
 from relent._dual.hessian import Design, Factor, damped_root, least_damping, refine, unit_diagonal
 from relent._dual.newton.accuracy import error_bound
 from relent._dual.newton.certificate import find_certificate
@@ -233,6 +233,10 @@ class _DampedNewton(Method[Iterate, _Memory, _Direction, _Trial]):
         hessian, softness = design.gram(), problem.goal.softness * design.inverse_unit * design.inverse_unit
         # A column that has stopped varying still needs a scale, which its residual gives.
         by_miss = divide((miss * design.inverse_unit) ** 2, problem.measure.total(jnp.abs(primal.weights)))
+        if problem.normalized and problem.generator.is_bounded:
+            # But where the limits hold a column at its target, a scale of rounding would let it run off.
+            held = (jnp.diag(hessian) <= epsilon(miss)) & (by_miss <= self.options.tolerance**2)
+            by_miss = jnp.where(held, 1, by_miss)
         hessian, scale = unit_diagonal(
             hessian, jnp.diag(hessian) + jnp.where(softness > 0, softness, by_miss)
         )
