@@ -33,6 +33,12 @@ def check_pair(regularizer: object, domain: object) -> None:
         raise TypeError(f"domain must be None or one such as bregman.Simplex(), not {domain!r}.")
 
 
+def is_softmax(regularizer: Regularizer, domain: Domain | None) -> bool:
+    """Whether the pair is known, while tracing, to be entropy on a plain simplex."""
+    plain = isinstance(domain, Simplex) and domain.is_plain
+    return plain and isinstance(regularizer, Power) and regularizer.generator.is_kl
+
+
 def prepared(regularizer: Regularizer, like: Array) -> Regularizer:
     """`regularizer.prepare(like)`, after checking that their sizes agree."""
     if regularizer.dimension not in (None, len(like)):
@@ -76,12 +82,6 @@ class Geometry:
     def is_positive(self) -> bool:
         """Whether the regularizer is a `Power`: its coordinates are not negative, and may underflow."""
         return isinstance(self.regularizer, Power)
-
-    @property
-    def is_softmax(self) -> bool:
-        """Whether the pair is known, while tracing, to be entropy on a plain simplex."""
-        entropy = isinstance(self.regularizer, Power) and self.regularizer.generator.is_kl
-        return entropy and isinstance(self.domain, Simplex) and self.domain.is_plain
 
     def zero_multiplier(self) -> Array | None:
         """A multiplier for `mirror` to start from, or None if the domain has no rows."""
@@ -134,7 +134,7 @@ class Geometry:
             x = clip(y, *limits)
             leaves_zero = (regularizer.generator.a <= 1) & jnp.any((y == 0) & (x > 0))
             return Minimizer(point=x, score=x, status=verdict(infeasible=leaves_zero))
-        if isinstance(domain, Simplex) and self.is_softmax:
+        if isinstance(domain, Simplex) and is_softmax(regularizer, domain):
             return rescaled(y, jnp.asarray(domain.total))
         return self._mirror(regularizer.score(y), y, effort)
 

@@ -5,12 +5,12 @@ Only the sums depend on earlier rounds, so the softmaxes of many rounds are take
 
 from typing import cast
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from relent._bregman import Geometry, Simplex
-from relent._kernels import all_finite, map_running_sums
+from relent._failure import verdict
+from relent._kernels import RunningSoftmax, all_finite
 from relent._online.rule import Rule
 from relent._online.state import LearnerState
 
@@ -18,31 +18,23 @@ from relent._online.state import LearnerState
 def run_experts(
     rule: Rule, geometry: Geometry, first: LearnerState, losses: Array
 ) -> tuple[LearnerState, Array, Array]:
-    """The last state, the iterates, and whether every round was good. If not, they mean nothing."""
-    rounds, mass = len(losses), cast(Simplex, geometry.domain).total
+    """The last state, the iterates and the rounds' statuses. Unless the state is ok, they mean nothing."""
+    rounds, scheduled = len(losses), callable(rule.step_size)
+    if scheduled:
+        steps = rule.steps_at(jnp.arange(rounds + rule.lazy, dtype=jnp.int32), losses)
+    else:
+        steps = rule.step_at(first.count, losses)
     # Agile descent weighs each loss by its own step, and FTRL their sum by the latest.
-    weighs_each = callable(rule.step_size) and not rule.lazy
+    weights, scales = (steps, 1.0) if scheduled and not rule.lazy else (1.0, steps)
+    mass = cast(Simplex, geometry.domain).total
+    run = RunningSoftmax(costs=losses, prior=first.score, weights=weights, scales=scales, mass=mass)
+    (total, carry), iterates = run.evaluate()
 
-    def steps(start: Array | int, length: int) -> Array:
-        return rule.steps_at(start + jnp.arange(length, dtype=jnp.int32), losses)[:, None]
-
-    def term(rows: Array, start: Array | int) -> Array:
-        rows = geometry.centred(rows)
-        return steps(start, len(rows)) * rows if weighs_each else rows
-
-    def resolve(total: Array, carry: Array) -> Array:
-        return geometry.centred(total) + carry
-
-    def scores(sums: Array, start: Array | int) -> Array:
-        return first.score[None] - (sums if weighs_each else steps(start, len(sums)) * sums)
-
-    def finish(sums: Array, start: Array | int) -> Array:
-        return mass * jax.nn.softmax(scores(sums, start))
-
-    (total, carry), iterates = map_running_sums(losses, term=term, resolve=resolve, finish=finish)
-    score = scores(resolve(total, carry)[None], rounds)[0]
+    score = run.scores((geometry.centred(total) + carry)[None], rounds)[0]
     found = geometry.mirror(score, score)
     ledger = first.ledger and first.ledger._replace(total=total, carry=carry)
-    last = first._replace(point=found.point, score=found.score, count=jnp.int32(rounds), ledger=ledger)
-    used = steps(0, rounds + rule.lazy if callable(rule.step_size) else 1)
-    return last, iterates, first.started & all_finite(score) & all_finite(used)
+    good = first.started & all_finite(score) & all_finite(steps)
+    # Each constant result is one more kernel that is ready at once, and for nine of them XLA wakes a thread.
+    count, status = jnp.where(good, jnp.int32(rounds), 0), verdict(valid=good)
+    last = first._replace(point=found.point, score=found.score, count=count, status=status, ledger=ledger)
+    return last, iterates, jnp.full(rounds, status)

@@ -11,27 +11,32 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from relent._base import concrete, is_traced
+from relent._base import concrete, is_traced, is_transformed
+from relent._bregman import Geometry
 from relent._data import (
     as_array,
     as_coordinates,
     as_float,
     call,
+    call_wide,
     cast_floats,
     count_parameters,
     explained,
     flatten,
+    needs_float64,
     owned,
     unflatten,
     working_dtype,
 )
 from relent._failure import is_ok, isolate, known_failure
 from relent._kernels import all_finite, stored
+from relent._online.experts import run_experts
 from relent._online.explain import round_fault, start_fault
 from relent._online.parameters import as_tree
 from relent._online.rounds import begin
 from relent._online.rule import Rule, call_rule
-from relent._online.runs import Run, run, run_linear
+from relent._online.runs import History, Run, run, run_linear
+from relent._online.state import LearnerState
 from relent._online.trace import Trace
 from relent._online.transformation import Update
 
@@ -72,31 +77,37 @@ def play(
     on_failure = update.on_failure if on_failure is None else on_failure
     if on_failure not in ("raise", "nan", "skip"):
         raise ValueError(f"on_failure must be 'raise', 'nan' or 'skip', not {on_failure!r}.")
-    rule, start, found = _play(update.rule, losses, loss_fn, start)
-    trace = Trace(
-        iterates=found.iterates,
-        state=found.last,
-        history=found.history,
-        rule=rule,
-        skips=on_failure == "skip",
-    )
+    rule, skips = update.rule, on_failure == "skip"
+    if loss_fn is None:
+        losses, start = _linear_inputs(losses, start)
+        if rule.is_hedge and not is_transformed() and (trace := _play_hedge(rule, losses, start, skips)):
+            return trace
+        rule, (found, _) = call_rule(_run_losses, rule, (losses, start), 0, len(losses))
+        history = replace(found.history, losses=losses)
+    else:
+        data, start = _data_inputs(losses, start, rule)
+        loss_fn = loss_fn if isinstance(loss_fn, Partial) else Partial(loss_fn)
+        found = call(_run_data, rule, data, loss_fn, start)
+        history = found.history
+    trace = Trace(iterates=found.iterates, state=found.last, history=history, rule=rule, skips=skips)
     failed = on_failure != "nan" and known_failure(trace.status)
     if failed and (on_failure == "raise" or not concrete(trace.state.started)):
         raise explained(trace.status, trace, _fault, start, wide=rule.narrowed)
     return trace
 
 
-def _play(
-    rule: Rule, data: Any, loss_fn: Callable[[Any, Any], Array] | None, start: Any
-) -> tuple[Rule, Any, Run]:
-    """The rule and the start as they were used, and the run."""
-    if loss_fn is None:
-        losses, start = _linear_inputs(data, start)
-        rule, (found, _) = call_rule(_run_losses, rule, (losses, start), 0, len(losses))
-        return rule, start, replace(found, history=replace(found.history, losses=losses))
-    data, start = _data_inputs(data, start, rule)
-    loss_fn = loss_fn if isinstance(loss_fn, Partial) else Partial(loss_fn)
-    return rule, start, call(_run_data, rule, data, loss_fn, start)
+def _play_hedge(rule: Rule, losses: Any, start: Any, skips: bool) -> Trace | None:
+    """A plain call by the closed form, or None if a round is bad. It compiles no loop for such rounds."""
+    if needs_float64(rule, losses, start):
+        rule = rule.widened(0, len(losses))
+        found = call_wide(_run_hedge, rule, losses, start)
+    else:
+        found = call(functools.partial(_run_hedge, rule.placed()), losses, start)
+    last, iterates, statuses = found
+    if known_failure(last.status):
+        return None
+    history = History(losses=losses, statuses=statuses)
+    return Trace(iterates=iterates, state=last, history=history, rule=rule, skips=skips)
 
 
 def _linear_inputs(losses: Any, start: Any) -> tuple[Any, Any]:
@@ -151,11 +162,19 @@ def _holds_arrays(items: list[Any]) -> bool:
 
 @jax.jit
 def _run_losses(rule: Rule, losses: Array, start: Array | None) -> tuple[Run, Array]:
-    rule, losses, start = stored((rule, losses, start))
+    found = run_linear(*_begun(*stored((rule, losses, start))))
+    return found, found.last.status
+
+
+@jax.jit
+def _run_hedge(rule: Rule, losses: Array, start: Array | None) -> tuple[LearnerState, Array, Array]:
+    return run_experts(*_begun(rule, losses, start))
+
+
+def _begun(rule: Rule, losses: Array, start: Array | None) -> tuple[Rule, Geometry, LearnerState, Array]:
     losses = as_float(losses)
     geometry = rule.geometry(losses[0])
-    found = run_linear(rule, geometry, begin(rule, geometry, start, losses[0]), losses)
-    return found, found.last.status
+    return rule, geometry, begin(rule, geometry, start, losses[0]), losses
 
 
 @jax.jit

@@ -1,5 +1,6 @@
 """A learner's settings, and calls in the precision that their data need."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -11,7 +12,7 @@ from jax.tree_util import Partial
 from jax.typing import DTypeLike
 
 from relent._base import is_traced, record, static
-from relent._bregman import Domain, Geometry, Regularizer
+from relent._bregman import Domain, Geometry, Regularizer, is_softmax
 from relent._data import as_float, call, call_wide, cast_floats, may_be_rounding, needs_float64
 from relent._online.schedules import Schedule, is_classic
 
@@ -35,6 +36,21 @@ class Rule:
     def dimension(self) -> int | None:
         """The number of coordinates, if the regularizer or the domain fixes it."""
         return self.regularizer.dimension or (None if self.domain is None else self.domain.dimension)
+
+    @functools.cached_property
+    def is_hedge(self) -> bool:
+        """Whether each iterate under linear losses is the softmax of a running sum."""
+        return self.step_size is not None and is_softmax(self.regularizer, self.domain)
+
+    def placed(self) -> "Rule":
+        """This concrete rule with its numbers on a device, where `jit` would move them in every call.
+
+        Moving them for good takes as long as many calls, so it waits until the rule is used again.
+        """
+        copies, x64 = vars(self).setdefault("_placed", {}), jax.enable_x64.value
+        if copies.get(x64) is None:
+            copies[x64] = jax.device_put(self) if x64 in copies else None
+        return copies[x64] or self
 
     def geometry(self, like: Array) -> Geometry:
         """The regularizer and domain for points like `like`."""

@@ -5,12 +5,10 @@ from dataclasses import replace
 from typing import Any, cast
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from relent._base import partial_jvp, record, when, with_derivative
 from relent._bregman import Geometry
-from relent._failure import verdict
 from relent._online.experts import run_experts
 from relent._online.rounds import advance, begin
 from relent._online.rule import Rule
@@ -76,7 +74,7 @@ def run(
 
 def run_linear(rule: Rule, geometry: Geometry, first: LearnerState, losses: Array) -> Run:
     """`run` for `(T, d)` linear losses, by the fastest route."""
-    if rule.step_size is None or not geometry.is_softmax:
+    if not rule.is_hedge:
         return run(rule, geometry, first, losses)
     # As a table, the steps carry the derivatives of whatever the schedule closes over.
     inputs = rule.tabulated(0, len(losses), losses), geometry, first, losses
@@ -98,9 +96,9 @@ def _without_scores(rule: Rule, geometry: Geometry, first: LearnerState, losses:
 
 def _by_sums(rule: Rule, geometry: Geometry, first: LearnerState, losses: Array) -> Run:
     """The closed form, unless some round is bad."""
-    last, iterates, good = run_experts(rule, geometry, first, losses)
-    closed = Run(last=last, iterates=iterates, history=History(statuses=jnp.full(len(losses), verdict())))
-    return when(~good, lambda: _without_scores(rule, geometry, first, losses), closed)
+    last, iterates, statuses = run_experts(rule, geometry, first, losses)
+    closed = Run(last=last, iterates=iterates, history=History(statuses=statuses))
+    return when(~last.ok, lambda: _without_scores(rule, geometry, first, losses), closed)
 
 
 def _by_rounds(inputs: _Inputs, _: Run, tangents: _Inputs) -> Run:

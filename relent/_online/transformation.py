@@ -39,7 +39,8 @@ class Update:
     def of(learner: object) -> "Update":
         """That of a transformation, under any `jax.jit`. Other wrappers may change it, and are refused."""
         update = getattr(learner, "update", None)
-        while isinstance(update, jax.stages.Wrapped):
+        # The test of a protocol is slow, so it comes second.
+        while not isinstance(update, Update) and isinstance(update, jax.stages.Wrapped):
             update = getattr(update, "__wrapped__", None)
         if not isinstance(update, Update):
             raise TypeError(

@@ -90,6 +90,18 @@ def test_a_long_run_of_experts_keeps_its_digits_off_the_cpu_path(factory):
     assert_allclose(trace.state.point, softmax(-sums[-1]), atol=1e-6)
 
 
+def test_a_learner_that_is_played_often_is_tied_to_no_mesh_or_precision():
+    learner, losses = online.ftrl(0.1, ENTROPY, SIMPLEX), LOSSES.astype("f4")
+    with jax.set_mesh(jax.make_mesh((2,), ("devices",), (jax.sharding.AxisType.Auto,))):
+        for _ in range(3):
+            assert_allclose(online.play(learner, losses).iterates, softmax(-0.1 * SUMS, 1), 1e-6)
+    device = jax.devices()[3]
+    assert online.play(learner, jax.device_put(losses, device)).iterates.devices() == {device}
+    with jax.enable_x64(True):
+        for _ in range(3):
+            assert_allclose(online.play(learner, LOSSES).iterates, softmax(-0.1 * SUMS, 1), 1e-13)
+
+
 @pytest.mark.parametrize("dtype", ["f4", ">f4"])
 def test_a_trace_keeps_its_own_losses(dtype):
     buffer = LOSSES.astype(dtype)

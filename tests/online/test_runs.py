@@ -24,7 +24,7 @@ def test_djia_wealth():
     assert np.exp(-trace.values.sum()) == pytest.approx(0.810030, abs=5e-7)
 
 
-@pytest.mark.parametrize("shape", [(1, 3), (1003, 300)])
+@pytest.mark.parametrize("shape", [(1, 3), (203, 2), (1403, 100), (27, 300)])
 @pytest.mark.parametrize("lazy", [False, True])
 def test_experts_are_softmaxes_of_sums(shape, lazy):
     losses = np.random.default_rng(0).normal(size=shape)
@@ -36,6 +36,17 @@ def test_experts_are_softmaxes_of_sums(shape, lazy):
     np.testing.assert_allclose(trace.iterates, expected[:-1], rtol=1e-10)
     np.testing.assert_allclose(online.iterate(trace.state), expected[-1], rtol=1e-10)
     np.testing.assert_allclose(trace.values, np.sum(expected[:-1] * losses, 1), atol=1e-10)
+
+
+@pytest.mark.parametrize("width", [3, 40])
+def test_one_bad_loss_anywhere_in_a_row_of_experts_is_skipped(width):
+    learner, clean = online.mirror_descent(0.5, *EXPERTS), np.random.default_rng(0).normal(size=(11, width))
+    for row, column, value in [(0, 0, np.nan), (5, 1, np.inf), (7, -1, np.nan), (10, 1, -np.inf)]:
+        losses = clean.copy()
+        losses[row, column] = value
+        trace = online.play(learner, losses, on_failure="skip")
+        assert np.flatnonzero(~trace.accepted).tolist() == [row] and trace.state.count == 10
+        np.testing.assert_allclose(trace.state.point, softmax(-0.5 * np.delete(clean, row, 0).sum(0)))
 
 
 @pytest.mark.parametrize("lazy", [False, True])
