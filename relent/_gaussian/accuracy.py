@@ -9,7 +9,15 @@ from jax import Array
 from relent._base import divide, epsilon, record
 from relent._gaussian.distribution import Gaussian
 from relent._gaussian.doubled import pair_matmul, pair_sum
-from relent._gaussian.factors import cholesky, congruent, diagonal_of, like_rows, matvec, off_diagonal
+from relent._gaussian.factors import (
+    cholesky,
+    congruent,
+    diagonal_of,
+    like_rows,
+    matrix_product,
+    matvec,
+    off_diagonal,
+)
 from relent._gaussian.frame import Frame, Restated
 from relent._gaussian.quadratic import Quadratic
 from relent._gaussian.settings import GoalKind, Settings
@@ -101,7 +109,9 @@ def rounded_covariance(settings: Settings, last: Attempt, goal: Array) -> tuple[
     """The covariance as it will be returned, and whether that is positive definite and meets the goal."""
     axes, precision, spectrum = last.frame.axes, last.tilt.precision, last.restated.spectrum
     root = stored(axes * like_rows(precision**-0.5, axes))
-    exact = pair_matmul(root, root.T)
+    # A narrower answer has under half the digits of an ordinary product.
+    narrower = settings.answer_dtype.itemsize < root.dtype.itemsize
+    exact = pair_sum(matrix_product(root, root.T)) if narrower else pair_matmul(root, root.T)
     rounded = stored((exact.high / 2 + exact.high.T / 2).astype(settings.answer_dtype))
     covariance, fits = rounded.astype(root.dtype), jnp.all(jnp.isfinite(cholesky(rounded)))
     fits &= jnp.all(jnp.isfinite(last.mean.astype(settings.answer_dtype)))

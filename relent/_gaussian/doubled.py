@@ -78,6 +78,17 @@ def pair_matmul(left: Array, right: Pair | Array) -> Pair:
     return (_by_terms if len(left) <= _LARGEST_BY_TERMS else _by_slices)(left, high, pair_sum(rest))
 
 
+def pair_matmuls(lefts: list[Array], rights: list[Array]) -> list[Pair]:
+    """`pair_matmul` of each two, compiled once."""
+    stacks = jnp.stack(lefts), jnp.stack(rights)
+    # In a batch, every product would take as many slices as the hardest, and select its result after each.
+    is_sliced = lefts[0].ndim == 2 and len(lefts[0]) > _LARGEST_BY_TERMS
+    found = (
+        jax.lax.map(lambda two: pair_matmul(*two), stacks) if is_sliced else jax.vmap(pair_matmul)(*stacks)
+    )
+    return list(map(Pair, *found))
+
+
 def _by_terms(left: Array, right: Array, total: Pair) -> Pair:
     """`total + left · right`, as a sum of outer products."""
 

@@ -5,13 +5,12 @@ a distant point cancels. So a frame is only a guess: the problem is restated in 
 and what that shows to be off the diagonal corrects the frame. None of this is differentiated.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from relent._base import divide, epsilon, iterate, matmul, record
 from relent._gaussian.distribution import Gaussian
-from relent._gaussian.doubled import Pair, pair_dot, pair_matmul, pair_matvec, pair_sum
+from relent._gaussian.doubled import Pair, pair_dot, pair_matmul, pair_matmuls, pair_matvec, pair_sum
 from relent._gaussian.factors import (
     cholesky,
     congruent,
@@ -64,9 +63,7 @@ def first_frame(mean: Array, factor: Array, matrix: Array) -> Frame:
 def restate(policy: Gaussian, reward: Quadratic, frame: Frame) -> Restated:
     """The problem in `frame`."""
     centre, axes, duals = frame.centre, frame.axes, frame.duals
-    # One loop for two products halves what they cost to compile.
-    both = jax.vmap(pair_matmul)(jnp.stack([axes, reward.matrix]), jnp.stack([-axes.T, axes]))
-    square, matrix_axes = map(Pair, *both)
+    square, matrix_axes = pair_matmuls([axes, reward.matrix], [-axes.T, axes])
     excess = congruent(pair_sum(policy.covariance, square).high, duals)
     half = pair_matmul(axes.T, matrix_axes)
     curvature = pair_sum(half, half.transposed()).scaled(-1)

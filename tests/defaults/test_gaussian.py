@@ -86,6 +86,16 @@ def test_doubled_products_of_graded_matrices(size):
     assert (np.abs(error) <= 1e-12 * (np.abs(left) @ np.abs(right))).all()
 
 
+@pytest.mark.parametrize("solve", [plain, jitted])
+def test_a_problem_whose_products_are_sliced(solve):
+    a, b = np.random.default_rng(0).normal(size=(2, 40, 40))
+    data = single(a[0], a @ a.T + np.eye(40), -b @ b.T, b[0], 0)
+    _, covariance, reward = natural(*data, 0.01)
+    result = solve(*data, float(reward))
+    assert_allclose(result.multiplier, 0.01, 1e-4)
+    assert_allclose(result.policy.covariance, covariance, atol=1e-4)
+
+
 def test_a_covariance_that_float32_cannot_hold_is_refused():
     data = ZEROS, EYE, -np.outer([1, 2, 3], [1, 2, 3]), ZEROS, 0
     assert jitted(*single(*data, -1e-9)).status == Status.NOT_CONVERGED
