@@ -32,6 +32,25 @@ def finite_or_zero(x: Array) -> Array:
     return jnp.where(jnp.isfinite(x), x, 0)
 
 
+def exp(x: Array) -> Array:
+    """`exp(x)` by the most accurate method that the device has. A TPU's default loses two digits."""
+    return jax.lax.exp(x, accuracy=jax.lax.AccuracyMode.HIGHEST)
+
+
+def log(x: Array) -> Array:
+    """`log(x)` by the most accurate method that the device has. A TPU's default loses four digits."""
+    return jax.lax.log(jnp.asarray(x), accuracy=jax.lax.AccuracyMode.HIGHEST)
+
+
+def log_of_mass(x: Array) -> Array:
+    """`log(x)`, with a step of Newton's method if it is off, so that the device's `exp` undoes it."""
+    rough = log(x)
+    miss = jax.lax.stop_gradient(x * exp(-rough) - 1)
+    # A larger miss comes from underflow.
+    is_off = (jnp.abs(miss) > 4 * epsilon(rough) * (1 + jnp.abs(rough))) & (jnp.abs(miss) < 0.5)
+    return rough + jnp.where(is_off, miss, 0)
+
+
 def log_or_minus_inf(x: Array) -> Array:
     """`log(x)`, and `−inf` with zero derivative where `x` is not positive."""
     return jnp.where(x > 0, _log(jnp.where(x > 0, x, 1)), -jnp.inf)
@@ -39,7 +58,7 @@ def log_or_minus_inf(x: Array) -> Array:
 
 @jax.custom_jvp
 def _log(x: Array) -> Array:
-    return jnp.log(x)
+    return log(x)
 
 
 @_log.defjvp

@@ -1,15 +1,19 @@
 """Control flow that behaves under `vmap` and `shard_map`. None of it is reverse-differentiable."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from relent._base.records import select
 
 T = TypeVar("T")
+
+# The rounds that a batch takes if all its members need a rare computation.
+_SHARES = 8
 
 
 def iterate(going: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
@@ -35,6 +39,50 @@ def when(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
         return state[0] & False, select(condition, compute(), state[1])
 
     return iterate(lambda state: state[0], step, (needed, otherwise))[1]
+
+
+def rarely(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
+    """`when`, for a long computation. In a batch it runs on those members that need it, a share at a time.
+
+    So a few hard members cost little, and the computation's memory is not planned for the whole batch.
+    """
+    if not all(jax.typeof(x).sharding.mesh.empty for x in jax.tree.leaves((condition, otherwise))):
+        return when(condition, compute, otherwise)
+    program, shapes = jax.make_jaxpr(compute, return_shape=True)()
+
+    def compute_from(inputs: list[Array]) -> T:
+        results = jaxpr_as_fun(ClosedJaxpr(program.jaxpr, inputs))()
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    @jax.custom_batching.custom_vmap
+    def choose(condition: Array, inputs: list[Array], otherwise: T) -> T:
+        return when(condition, lambda: compute_from(inputs), otherwise)
+
+    @choose.def_vmap
+    def _(size: int, batched: Any, condition: Array, inputs: list[Array], otherwise: T) -> tuple[T, Any]:
+        def step(state: tuple[Array, T]) -> tuple[Array, T]:
+            pending, results = state
+            # Never just one, for JAX 0.10 can sum products wrongly over a leading axis of length 1.
+            (members,) = jnp.nonzero(pending, size=max(-(-size // _SHARES), 2), fill_value=size)
+
+            def compute_one(member: Array) -> T:
+                pairs = zip(inputs, batched[1], strict=True)
+                return compute_from(
+                    [x.at[member].get(mode="clip") if has_axis else x for x, has_axis in pairs]
+                )
+
+            found = jnp.zeros_like(members, bool), jax.vmap(compute_one)(members)
+            return jax.tree.map(lambda x, new: x.at[members].set(new, mode="drop"), (pending, results), found)
+
+        first = jax.tree.map(
+            lambda has_axis, x: x if has_axis else jax.lax.broadcast(x, (size,)),
+            (batched[0], batched[2]),
+            (condition, otherwise),
+        )
+        results = jax.lax.while_loop(lambda state: jnp.any(state[0]), step, first)[1] if size else first[1]
+        return results, jax.tree.map(lambda _: True, results)
+
+    return choose(condition, list(program.consts), otherwise)
 
 
 @jax.custom_batching.custom_vmap

@@ -11,7 +11,7 @@ from jax import Array
 from relent._base import finite_or_zero, gram, matmul, pytree
 from relent._columns.compensated import precise_products
 from relent._columns.protocol import Columns, RoughMoments
-from relent._kernels import column_sums, sum_over_blocks
+from relent._kernels import sum_over_blocks
 
 
 @pytree
@@ -37,6 +37,9 @@ class Dense(Columns):
 
     def any_in_row(self, test: Callable[..., Array], *per_column: Array) -> Array:
         return jnp.any(self.map(test, *per_column).array, axis=1)
+
+    def by_column(self) -> Array:
+        return self.array.T
 
     def extremes(self, kept: Array) -> tuple[Array, Array]:
         low = jnp.min(jnp.where(kept[:, None], self.array, jnp.inf), axis=0)
@@ -71,9 +74,6 @@ class Dense(Columns):
     def moments(self, weights: Array) -> tuple[Array, Array]:
         terms = weights[:, None] * self.array
         return self.axis.across(jnp.sum(terms, axis=0)), self.axis.across(jnp.sum(jnp.abs(terms), axis=0))
-
-    def stored_sums(self, weights: Array) -> Array:
-        return self.axis.across(column_sums(weights, self.array))
 
     def rough_moments(
         self, weights: Array, hessian_weights: Array | None, mean: Array, unit: Array

@@ -37,6 +37,10 @@ class Values(abc.ABC):
     def any_in_row(self, test: Callable[..., Array], *per_column: Array) -> Array:
         """Whether `test(entry, *numbers)` holds for any entry of each sample."""
 
+    def by_column(self) -> Array | None:
+        """The values as a `(k, n)` array, if they are dense and not in groups."""
+        return None
+
     def group_sums(self, weights: Array) -> Array:
         """`sums`, but not averaged over groups, so that it can centre the values."""
         return self.sums(weights)
@@ -109,10 +113,6 @@ class Columns(Values):
     def moments(self, weights: Array) -> tuple[Array, Array]:
         """`Σ w_i R_i` and `Σ |w_i R_i|`."""
         return self.sums(weights), self.absolute().sums(jnp.abs(weights))
-
-    def stored_sums(self, weights: Array) -> Array:
-        """`sums`, of a table that is in memory as it is, and not the result of a `map`."""
-        return self.sums(weights)
 
     def rough_moments(
         self, weights: Array, hessian_weights: Array | None, mean: Array, unit: Array

@@ -13,7 +13,7 @@ from relent._data.calls import (
 from relent._data.dtypes import as_float, cast_floats, is_weak, working_dtype
 from relent._data.effort import read_effort
 from relent._data.labels import Axes, Labels, Layout, axes_of, named_entries
-from relent._data.precision import finished, in_float64, loses_precision, owned
+from relent._data.precision import finished, in_float64, loses_precision, narrowed, owned
 from relent._data.tables import Names, is_plain
 from relent._data.vectors import (
     as_coordinates,

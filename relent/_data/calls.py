@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from relent._base import concrete, eagerly, is_traced
-from relent._data.precision import finished, in_float64, loses_precision, owned
+from relent._data.precision import finished, in_float64, loses_precision, narrowed, owned
 from relent._failure import SolveError, Status, failure
 from relent._kernels import all_finite
 
@@ -86,4 +86,4 @@ def _widened(function: Callable[..., T]) -> Callable[..., T]:
     def widen(x: Array) -> Array:
         return x.astype(jnp.float64) if x.dtype == jnp.float32 else x
 
-    return lambda *arguments: function(*jax.tree.map(widen, arguments))
+    return narrowed(lambda *arguments: function(*jax.tree.map(widen, arguments)))

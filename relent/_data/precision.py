@@ -1,6 +1,5 @@
 """Plain calls on host data: float64 without a global setting, and buffers that the caller may reuse."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -20,13 +19,13 @@ def loses_precision(array: Any) -> bool:
 
 
 def in_float64(function: Callable[..., T], *arguments: Any) -> T:
-    """`function(*arguments)`, compiled with x64 on and finished, with its floats rounded to float32.
+    """A `narrowed` `function(*arguments)`, run with x64 on and finished.
 
     No argument may be traced: JAX transforms and lowers a trace after this context has ended. For the same
-    reason the call runs at once, even inside the caller's `jit`. Each `function` object compiles anew.
+    reason the call runs at once, even inside the caller's `jit`.
     """
     with eagerly(), jax.enable_x64(True), jax.default_device(float64_device()):
-        return finished(_narrowed(function)(*arguments))
+        return finished(function(*arguments))
 
 
 def finished(result: T) -> T:
@@ -47,8 +46,9 @@ def owned(tree: T) -> T:
     )
 
 
-@functools.lru_cache(maxsize=128)
-def _narrowed(function: Callable[..., T]) -> Callable[..., T]:
+def narrowed(function: Callable[..., T]) -> Callable[..., T]:
+    """`function`, jitted anew, with the floats of its result rounded to float32."""
+
     def narrow(x: jax.Array) -> jax.Array:
         return x.astype(jnp.float32) if x.dtype == jnp.float64 else x
 

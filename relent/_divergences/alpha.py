@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from relent._base import huge, log_or_minus_inf, pytree, static
+from relent._base import huge, log, log_or_minus_inf, pytree, static
 from relent._data import as_number
 from relent._divergences.base import Divergence
 
@@ -83,13 +83,13 @@ class Alpha(Divergence):
             return base * jnp.where(density == 0, 2, 2 * ((x - 1) / (jnp.sqrt(x) + 1)) ** 2)
         # Two arrangements of f, each free of the other's division by zero.
         high = a >= 0.5
-        power = _box_cox(jnp.log(x), a - _either(high, 1, 0))
+        power = _box_cox(log(x), a - _either(high, 1, 0))
         inside = (base * _either(high, x, 1) * power - base * (x - 1)) / (a - _either(high, 0, 1))
         at_zero = _either(a > 0, 1 / _either(a > 0, a, 1), jnp.inf)
         return jnp.where(density == 0, base * at_zero, inside)
 
     def slope(self, density: Array) -> Array:
-        return density - 1 if self.member == 2 else _box_cox(jnp.log(density), self.a - 1)
+        return density - 1 if self.member == 2 else _box_cox(log(density), self.a - 1)
 
     def inverse_curvature(self, density: Array) -> Array:
         # Capped before the power, so that neither it nor its derivative overflows.
@@ -109,7 +109,7 @@ class Alpha(Divergence):
         if self.member is not None:
             return _power(jnp.maximum(scaled, 0), 1 / b)
         log_base = jnp.where(
-            self._is_near_kl, jnp.log1p(jnp.maximum(scaled, -1)), jnp.log(jnp.maximum(scaled, 0))
+            self._is_near_kl, jnp.log1p(jnp.maximum(scaled, -1)), log(jnp.maximum(scaled, 0))
         )
         return jnp.exp(jnp.where(b == 0, score, log_base / b))
 
@@ -169,4 +169,4 @@ def _power(x: Array, power: Array | float) -> Array:
     if isinstance(power, float) and (2 * power).is_integer():
         whole = jax.lax.integer_pow(x, int(power // 1))
         return whole * jnp.sqrt(x) if power % 1 else whole
-    return jnp.exp(power * jnp.log(x))
+    return jnp.exp(power * log(x))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from relent._base import pytree, static
+from relent._base import log, pytree, static
 from relent._data import Axes, as_kept, as_number, axes_of, shorten
 from relent._divergences.alpha import KL
 from relent._divergences.base import Divergence
@@ -136,7 +136,7 @@ class Logit(Divergence):
 
     def slope(self, density: Array) -> Array:
         below, above = self._rooms(density)
-        return jnp.log(below / above) / self._steepness
+        return log(below / above) / self._steepness
 
     def inverse_curvature(self, density: Array) -> Array:
         below, above = self._rooms(density)

@@ -5,12 +5,15 @@ to make up for that. The rule is written in terms of the solution, so differenti
 derivatives.
 """
 
+from dataclasses import replace
+
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from relent._base import dense, finite_or_zero, with_derivative
+from relent._base import dense, epsilon, finite_or_zero, with_derivative
 from relent._columns import Values
 from relent._dual.goal import Goal
+from relent._dual.goals import Target
 from relent._dual.linearization import linearize
 from relent._dual.problem import Outcome, Point, Problem
 
@@ -19,6 +22,10 @@ _Inputs = tuple[Problem[Values, Goal], Outcome]
 
 def differentiable(problem: Problem[Values, Goal], point: Point, outcome: Outcome) -> Point:
     """`point`, which solves `problem`, as a differentiable function of it."""
+    if isinstance(problem.goal, Target) and problem.goal.soft is not None:
+        # A soft column keeps a scale when the weights gather on one of its values.
+        least = epsilon(outcome.unit) * jnp.sqrt(stop_gradient(problem.goal.soft))
+        outcome = replace(outcome, unit=jnp.maximum(outcome.unit, least))
     return with_derivative(_tangent, (problem.joint, outcome), point)
 
 
@@ -28,7 +35,7 @@ def _tangent(inputs: _Inputs, point: Point, tangents: _Inputs) -> Point:
     response, measure = problem.goal.linearize(dense(change.goal), at), problem.measure
 
     by_multiplier = at.centred.scores(response.move)
-    d = at.with_unit_mass(at.partial.score + by_multiplier)
+    d = at.with_unit_mass(at.partial.score, by_multiplier)
     d_mean = at.mean_at_fixed_multiplier + at.unit * at.centred.sums(at.hessian_weights * by_multiplier)
     d_wanted = d_mean
     if response.held is not None and response.mean is not None:

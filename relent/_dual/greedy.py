@@ -1,12 +1,15 @@
 """The limit of the weights as the multiplier grows without bound."""
 
+import functools
+
 import jax.numpy as jnp
 from jax import Array
 
-from relent._base import Probe, divide, epsilon, find_root, iterate
+from relent._base import Probe, divide, epsilon, find_root, iterate, record
 from relent._divergences import Divergence
 from relent._dual.measure import Measure
 from relent._dual.primal import Primal, weights_of
+from relent._kernels import Rows, inside_loop, max_each, over_rows
 
 
 def greedy(generator: Divergence, measure: Measure, values: Array) -> tuple[Primal, Array]:
@@ -17,9 +20,10 @@ def greedy(generator: Divergence, measure: Measure, values: Array) -> tuple[Prim
     restricted to the best samples. For constant values, they are the weights of least divergence.
     """
     lower, upper = generator.limits
-    threshold = measure.max(jnp.where(measure.support, values, -jnp.inf))
     if generator.is_bounded:
-        threshold = _threshold(generator, measure, values, threshold)
+        threshold = _threshold(generator, measure, values)
+    else:
+        threshold = measure.max(jnp.where(measure.support, values, -jnp.inf))
     tied = values == threshold
     outer = jnp.where(values > threshold, upper, lower).astype(values.dtype)
     taken = measure.sum(jnp.where(measure.support & ~tied, measure.weights * outer, 0))
@@ -56,24 +60,77 @@ def _fill(generator: Divergence, measure: Measure, base: Array, mass: Array) -> 
     return find_root(probe, even, even, lower=0.0, wanted=even > 0).memo
 
 
-def _threshold(generator: Divergence, measure: Measure, values: Array, top: Array) -> Array:
+@record
+class _Bracket:
+    """Values that enclose the threshold.
+
+    Attributes:
+        from_low: The share of the room in the samples from `low` up, in log odds above the spare share.
+        to_high: How far below that the share of those above `high` is.
+        raised: Whether the last step moved `low`.
+    """
+
+    low: Array
+    high: Array
+    from_low: Array
+    to_high: Array
+    raised: Array
+
+
+def _threshold(generator: Divergence, measure: Measure, values: Array) -> Array:
     """The least value such that filling every sample above it leaves the mass at most 1.
 
-    This is a weighted quantile. Bisection that snaps to the data needs no sort, and only sums cross devices.
+    This is a weighted quantile. A search that snaps to the data needs no sort, and only sums cross devices.
+    It interpolates the log odds, and halves an end that stays, as the Illinois method does.
     """
-    lower, upper = generator.limits
+    (lower, upper), support, lowest = generator.limits, measure.support, float(jnp.finfo(values.dtype).min)
+    negated, top = max_each(measure, *(jnp.where(support, x, lowest) for x in (-values, values)))
+    # A sample's room is what it takes on top of its floor if it is filled.
+    arrays, room = [jnp.where(support, values, jnp.nan)], jnp.ones_like(top)
+    if generator.is_per_sample:
+        arrays.append(jnp.where(support, measure.weights * (upper - lower), 0))
+        room, spare = measure.sum(arrays[1]), 1 - measure.sum(jnp.where(support, measure.weights * lower, 0))
+    else:
+        spare = measure.sum(measure.weights)
+        room, spare = spare, divide(1 - lower * spare, (upper - lower) * room)
+        arrays.append(measure.weights)
+    sample = room / (2 * measure.count(values.shape[-1]))
 
-    def narrow(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = bracket
-        middle = low / 2 + high / 2
-        above = values > jnp.where(middle < high, middle, low)
-        mass = measure.sum(jnp.where(measure.support, measure.weights * jnp.where(above, upper, lower), 0))
-        next_up = measure.min(jnp.where(measure.support & above, values, jnp.inf))
-        next_down = measure.max(jnp.where(measure.support & ~above, values, -jnp.inf))
-        open_ = low < high
-        return jnp.where(open_ & (mass > 1), next_up, low), jnp.where(open_ & ~(mass > 1), next_down, high)
+    def log_odds(taken: Array) -> Array:
+        return jnp.log((taken + sample) / (room - taken + sample) * (room - spare) / (spare + 2 * sample))
 
-    bottom = measure.min(jnp.where(measure.support, values, jnp.inf))
-    finite = jnp.isfinite(bottom) & jnp.isfinite(top)
-    bracket = jnp.where(finite, bottom, top), top
-    return iterate(lambda bracket: jnp.any(bracket[0] < bracket[1]), narrow, bracket)[1]
+    def terms(values: Array, rooms: Array, level: Array, minus_one: Array) -> list[Array]:
+        above, below = values > level, values <= level
+        next_up = jnp.where(above, minus_one * values, lowest)
+        return [next_up, jnp.where(below, values, lowest), jnp.where(above, rooms, 0)]
+
+    def narrow(rows: Rows, last: _Bracket) -> _Bracket:
+        share = last.from_low / (last.from_low + last.to_high)
+        share = jnp.where((share > 0) & (share < 1), share, 0.5)
+        level = last.low * (1 - share) + last.high * share
+        level = jnp.where((level > last.low) & (level < last.high), level, last.low)[..., 0]
+        sums = rows.sums(terms, level, inside_loop(-jnp.ones_like(level), level), maxima=2)
+        next_up, next_down, taken = (x[..., None] for x in sums)
+        raised, odds, open_ = taken > spare, log_odds(taken), last.low < last.high
+        halved = jnp.where(raised == last.raised, 0.5, jnp.ones_like(odds))
+        return _Bracket(
+            low=jnp.where(open_ & raised, -next_up, last.low),
+            high=jnp.where(open_ & ~raised, next_down, last.high),
+            from_low=jnp.where(raised, odds, halved * last.from_low),
+            to_high=jnp.where(raised, halved * last.to_high, -odds),
+            raised=raised,
+        )
+
+    def search(rows: Rows) -> Array:
+        return iterate(
+            lambda last: jnp.any(last.low < last.high), functools.partial(narrow, rows), first
+        ).high
+
+    first = _Bracket(
+        low=jnp.where(jnp.isfinite(negated) & jnp.isfinite(top), -negated, top),
+        high=top,
+        from_low=log_odds(room),
+        to_high=-log_odds(0 * room),
+        raised=top < top,
+    )
+    return over_rows(search, arrays, measure, (jnp.nan, 0.0))

@@ -207,9 +207,19 @@ def decompose(design: Design, ridge: Array, noise: Array) -> Spectrum:
 
 
 def solve_hessian(
-    centred: Columns, measure: Measure, weights: Array, free: Array, ridge: Array, noise: Array, right: Array
+    centred: Columns,
+    measure: Measure,
+    weights: Array,
+    free: Array,
+    ridge: Array,
+    noise: Array,
+    known: Array | None,
+    right: Array,
 ) -> Array:
-    """`(Σ w x xᵀ + diag(ridge))⁺ right` in the `free` columns `x` of `centred`. It is differentiable."""
+    """`(Σ w x xᵀ + diag(ridge))⁺ right` in the `free` columns `x` of `centred`. It is differentiable.
+
+    `known` is an inverse that has about half the digits. If it is None or NaN, the matrix is factored here.
+    """
 
     def product(move: Array) -> Array:
         return (
@@ -226,18 +236,27 @@ def solve_hessian(
         centre=zero,
         inverse_unit=free.astype(ridge.dtype),
     )
-    basis = decompose(*stop_gradient((design, ridge, noise))).root
-    weak = jnp.max(jnp.abs(basis)) > epsilon(basis) ** -0.5
+
+    def factors() -> tuple[Array, Array, Array]:
+        basis = decompose(*stop_gradient((design, ridge, noise))).root
+        return basis, basis.T, jnp.max(jnp.abs(basis)) > epsilon(basis) ** -0.5
+
+    if known is None:
+        left, after, is_rough = factors()
+    else:
+        known = stop_gradient(known)
+        given = known, jnp.eye(len(known), dtype=known.dtype), jnp.array(True)
+        left, after, is_rough = when(jnp.isnan(known[0, 0]), factors, given)
 
     def solve(product: Callable[[Array], Array], right: Array) -> Array:
         def inverse(x: Array) -> Array:
-            return matmul(basis, matmul(basis.T, x))
+            return matmul(left, matmul(after, x))
 
-        # The factor's rounding leaks a share of each strong direction into a very weak one.
+        # A factor's rounding also leaks a share of each strong direction into a very weak one.
         move = inverse(right)
-        return when(weak, lambda: move + inverse(right - product(move)), move)
+        return when(is_rough, lambda: move + inverse(right - product(move)), move)
 
     # Under `shard_map`, the right side must vary between shards as the solution does.
-    move = jax.lax.custom_linear_solve(product, right * jnp.ones_like(basis[0]), solve, symmetric=True)
+    move = jax.lax.custom_linear_solve(product, right * jnp.ones_like(left[0]), solve, symmetric=True)
     # Every shard has the same move, but `shard_map` only knows that of a mean over them.
     return move if measure.name is None else jax.lax.pmean(move, measure.name)

@@ -21,6 +21,7 @@ from relent._base import dense, divide, finite_or_zero, huge, is_zero, partial_j
 from relent._columns import Columns, Values
 from relent._dual.hessian import solve_hessian
 from relent._dual.problem import Outcome, Point, Problem
+from relent._kernels import Axis
 
 # As powers of the largest float: where values are clipped, since so far out they only multiply a zero
 # weight; and where the one-sided derivatives of a sample of zero base weight would overflow.
@@ -85,18 +86,33 @@ class Linearization:
     def mean_at_fixed_multiplier(self) -> Array:
         """The change of the mean if `λ` stays."""
         weights = self.partial.weights + self.hessian_weights * (self.partial.score - self.partial.slope)
-        return self.partial.mean + self.unit * self.centred.sums(weights)
+        # Reverse mode turns a plain sum into a broadcast, which fuses.
+        plain = replace(self.centred, axis=self.problem.values.axis)
+        return self.partial.mean + self.unit * plain.sums(weights)
 
-    def with_unit_mass(self, score: Array) -> Changes:
-        """What follows if the scores change by `score`, and `ν` then restores the mass to 1."""
-        measure, h, shift = self.problem.measure, self.hessian_weights, jnp.zeros_like(self.point.normalizer)
-        left = score - self.partial.slope
+    def with_unit_mass(self, score: Array, centred: Array | None = None) -> Changes:
+        """What follows if the scores change by `score + centred`, and `ν` then restores the mass to 1.
+
+        The mean of `centred` under `h` is 0 but for rounding.
+        """
+        measure, axis, is_kl = self.problem.measure, self.centred.axis, self.problem.generator.is_kl
+        h, shift, left = (
+            self.hessian_weights,
+            jnp.zeros_like(self.point.normalizer),
+            score - self.partial.slope,
+        )
         density, weights = self.partial.density + self.density_slope * left, self.partial.weights + h * left
-        # Twice where one sample can have so much of `h` that the first correction cancels in it.
-        for _ in range(0 if not self.problem.normalized else 1 if self.problem.generator.is_kl else 2):
-            excess = divide(measure.sum(weights), measure.sum(h))
+        if self.problem.normalized and is_kl:
+            # Leaving `centred` out of this sum spares reverse mode a stored array.
+            shift = measure.sum(weights)
+            density, weights = density - self.density_slope * shift, weights - h * axis.spread(shift, h)
+        if centred is not None:
+            density, weights = density + self.density_slope * centred, weights + h * centred
+        # Twice, since one sample can have so much of `h` that the first correction cancels in it.
+        for _ in range(2 if self.problem.normalized and not is_kl else 0):
+            excess = divide(measure.sum(weights), axis.sum(h))
             density = density - self.density_slope * excess
-            weights = weights - h * excess
+            weights = weights - h * axis.spread(excess, h)
             shift = shift + excess
         return Changes(normalizer=shift, density=density, weights=weights)
 
@@ -111,8 +127,9 @@ class Linearization:
             return divide(right, self.centred.map(jnp.square).sums(self.hessian_weights) + ridge)
         # With a margin, so that no direction that the solver left out comes back in.
         noise = jnp.zeros_like(ridge) if self.outcome.noise is None else 2 * self.outcome.noise / unit
+        known = None if self.outcome.inverse is None else unit[:, None] * self.outcome.inverse * unit[None]
         return solve_hessian(
-            self.centred, self.problem.measure, self.hessian_weights, free, ridge, noise, right
+            self.centred, self.problem.measure, self.hessian_weights, free, ridge, noise, known, right
         )
 
 
@@ -120,22 +137,20 @@ def linearize(
     problem: Problem[Values, object], change: Problem[Values, object], point: Point, outcome: Outcome
 ) -> Linearization:
     """The linearization at `point`, for the tangents in `change`."""
-    measure, generator = problem.measure, problem.generator
-    unit = jnp.where(outcome.unit > tiny(outcome.unit), outcome.unit, 1)
-    if measure.kind == "linear":
-        point = _without_far_padding(problem, point, outcome.centre, unit)
+    measure, generator, unit = problem.measure, problem.generator, _unit(outcome)
+    point = _without_far_padding(problem, point, outcome)
     if generator.is_kl:
         slope, h = point.density, point.weights
     else:
         slope = jnp.where(point.score > -jnp.inf, generator.density_slope(point.density), 0)
         h = measure.weights * slope
     bound, centre = huge(unit) ** _CLIPPED, outcome.centre
-    centred = (
-        problem.values.finite().centred(centre).map(lambda x, by: jnp.clip(x * by, -bound, bound), 1 / unit)
-    )
+    gaps = replace(problem.values, axis=Axis(measure.name, fuses=True)).finite().centred(centre)
+    rest = jnp.zeros_like(centre)
     if problem.normalized:
-        rest = centred.group_sums(h if generator.is_kl else divide(h, measure.sum(h)))
-        centre, centred = centre + rest * unit, centred.centred(rest)
+        # The solver's centre is rough, and in two parts it has the digits that a dominant sample needs.
+        rest = gaps.group_sums(h if generator.is_kl else divide(h, measure.sum(h)))
+    centred = gaps.centred(rest).map(lambda x, by: jnp.clip(x * by, -bound, bound), 1 / unit)
     return Linearization(
         problem=problem,
         point=point,
@@ -145,12 +160,26 @@ def linearize(
         density_slope=slope,
         hessian_weights=h,
         unit=unit,
-        centre=centre,
+        centre=centre + rest,
         centred=centred,
     )
 
 
-def _without_far_padding(problem: Problem[Values, object], point: Point, centre: Array, unit: Array) -> Point:
+def partials(
+    problem: Problem[Values, object], change: Problem[Values, object], point: Point, outcome: Outcome
+) -> Partials:
+    """The `partial` of `linearize`, without the rest."""
+    return _partials(problem, change, _without_far_padding(problem, point, outcome))
+
+
+def _unit(outcome: Outcome) -> Array:
+    return jnp.where(outcome.unit > tiny(outcome.unit), outcome.unit, 1)
+
+
+def _without_far_padding(problem: Problem[Values, object], point: Point, outcome: Outcome) -> Point:
+    if problem.measure.kind != "linear":
+        return point
+    centre, unit = outcome.centre, _unit(outcome)
     bound = huge(unit) ** _OVERFLOWING
     far = problem.values.centred(centre).any_in_row(lambda x, limit: jnp.abs(x) > limit, bound * unit)
     far = ~problem.measure.support & (far | (point.density > bound))

@@ -1,14 +1,15 @@
 """The base weights."""
 
+import math
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
 
-from relent._base import finite_or_zero, log_or_minus_inf, record, static, tiny
-from relent._kernels import Axis
+from relent._base import finite_or_zero, log_of_mass, log_or_minus_inf, record, static, tiny
+from relent._kernels import Axis, Kind, max_each
 
 
 @record
@@ -20,22 +21,25 @@ class Measure(Axis):
         log_weights: `log μ`, exact even where `μ` underflows.
         valid: Whether the user's weights were finite, non-negative and not all zero in any group.
         kind: How they were given.
+        may_remove: False if it is known while tracing that every sample takes part.
     """
 
     weights: Array
     log_weights: Array
     valid: Array | bool = True
-    kind: Literal["uniform", "linear", "log"] = static(default="linear")
+    kind: Kind = static(default="linear")
+    may_remove: bool = static(default=True)
 
     @property
     def support(self) -> Array:
         """Which samples take part."""
-        return self.log_weights > -jnp.inf
+        # Either would do, but a logarithm is dear.
+        return self.log_weights > -jnp.inf if self.kind == "log" else self.weights > 0
 
     def on(self, kept: Array) -> Self:
         """The measure without the other samples. It is not normalized again."""
         logs = jnp.where(kept, self.log_weights, -jnp.inf)
-        return replace(self, weights=jnp.where(kept, self.weights, 0), log_weights=logs)
+        return replace(self, weights=jnp.where(kept, self.weights, 0), log_weights=logs, may_remove=True)
 
     def log_share(self, kept: Array) -> Array:
         """`log Σ μ` over the `kept` samples: exactly 0 if that is all of them, and 0 if it is none."""
@@ -47,7 +51,7 @@ class Measure(Axis):
         else:
             top, inside = jnp.zeros(1, outside.dtype), self.total(jnp.where(kept, self.weights, 0))
         most = outside < 0.5
-        directly = top[0] + jnp.log(jnp.where(inside > 0, inside, 1))
+        directly = top[0] + log_of_mass(jnp.where(inside > 0, inside, 1))
         return jnp.where(most, jnp.log1p(-jnp.where(most, outside, 0)), directly)
 
 
@@ -64,12 +68,12 @@ def base_measure(
         return _from_weights(weights * jnp.ones_like(like), keep, axis)
     if keep is None:
         ones, count = jnp.ones_like(like), axis.count(like.shape[-1])
-        logs = ones * -jnp.log(float(count))
-        return Measure(axis.name, weights=ones / count, log_weights=logs, kind="uniform")
-    kept = axis.sum(keep.astype(like.dtype))
+        logs = ones * -math.log(count)
+        return Measure(axis.name, weights=ones / count, log_weights=logs, kind="uniform", may_remove=False)
+    kept = replace(axis, fuses=True).sum(keep.astype(like.dtype))
     valid = jnp.all(kept > 0)
     keep, kept = keep | ~valid, jnp.where(valid, kept, axis.across(jnp.full_like(kept, like.shape[-1])))
-    weights, logs = jnp.where(keep, 1 / kept, 0), jnp.where(keep, -jnp.log(kept), -jnp.inf)
+    weights, logs = jnp.where(keep, 1 / kept, 0), jnp.where(keep, -log_of_mass(kept), -jnp.inf)
     return Measure(axis.name, weights=weights, log_weights=logs, valid=valid, kind="uniform")
 
 
@@ -79,19 +83,20 @@ def _from_logs(raw: Array, keep: Array | None, axis: Axis) -> Measure:
     top = axis.max(stop_gradient(raw))
     valid &= jnp.all(top > -jnp.inf)
     raw = jnp.where(valid, raw - top, 0)
-    logs = raw - jnp.log(axis.sum(jnp.exp(raw)))
+    logs = raw - log_of_mass(axis.sum(jnp.exp(raw)))
     # Some divergences can move real mass to a sample however small its weight, so none may vanish.
     floored = jnp.where(logs > -jnp.inf, jnp.maximum(jnp.exp(logs), 16 * tiny(raw)), 0)
     return Measure(axis.name, weights=floored, log_weights=logs, valid=valid, kind="log")
 
 
 def _from_weights(raw: Array, keep: Array | None, axis: Axis) -> Measure:
-    valid = ~axis.any(~((raw >= 0) & (raw < jnp.inf)))
-    raw = raw if keep is None else jnp.where(keep, raw, 0)
-    top = axis.max(stop_gradient(raw))
-    valid &= jnp.all(top > 0)
+    given, raw = raw, raw if keep is None else jnp.where(keep | jnp.isnan(raw), raw, 0)
+    negated_least, largest, top = max_each(axis, *stop_gradient((-given, given, raw)))
     # Scaled by the root of the largest, so that the sum neither overflows nor underflows.
-    root = jnp.where(valid, jnp.sqrt(top), 1)
-    raw = jnp.where(valid, raw / root, 1)
-    scaled = raw / axis.sum(raw)
+    shrink = jnp.where((top > 0) & (top < jnp.inf), 1 / jnp.sqrt(top), 1)
+    total = axis.sum(raw * shrink)
+    # A maximum across devices can lose a NaN, which a sum keeps.
+    valid = jnp.all((negated_least <= 0) & (largest < jnp.inf) & (total > 0))
+    shrink, total = jnp.where(valid, shrink, 1), jnp.where(valid, total, axis.count(raw.shape[-1]))
+    scaled = jnp.where(valid, raw, 1) * shrink / total
     return Measure(axis.name, weights=scaled, log_weights=log_or_minus_inf(scaled), valid=valid)

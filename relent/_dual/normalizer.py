@@ -6,7 +6,7 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
-from relent._base import Probe, default_tolerance, divide, epsilon, find_root, record, select
+from relent._base import Probe, default_tolerance, divide, epsilon, find_root, log_of_mass, record, select
 from relent._divergences import Divergence
 from relent._dual.measure import Measure
 from relent._dual.primal import Primal, move_linearly, primal_of
@@ -62,7 +62,7 @@ def _softmax(measure: Measure, raw: Array) -> Primal:
     top = measure.max(logits)
     scaled = jnp.exp(logits - top)
     mass = measure.sum(scaled)
-    log_mass = jnp.log(mass) + (measure.max(measure.log_weights) if measure.kind == "uniform" else 0)
+    log_mass = log_of_mass(mass) + (measure.max(measure.log_weights) if measure.kind == "uniform" else 0)
     score, weights = (raw - top) - log_mass, scaled / mass
     return Primal(
         score=score,

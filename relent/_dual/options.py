@@ -5,6 +5,7 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -12,6 +13,8 @@ from relent._base import default_tolerance, divide, epsilon, record
 from relent._data import as_float
 
 DEFAULT_MAX_STEPS = 200
+# Entries may once have been rounded this coarsely, whatever their dtype is now.
+FLOAT32_SPACING = float(jnp.finfo(jnp.float32).eps)
 # A target beyond the end of a range by more than this share of its length is never put down to rounding.
 _LARGEST_OVERSHOOT = 1e-3
 # Below this value of `|λ|·spread`, the weights have begun to gather on one value.
@@ -78,12 +81,14 @@ class Noise:
 
 @jax.tree_util.register_static
 class Stage(enum.Enum):
-    """Part of the method for several columns. Most problems need only the first, which compiles sooner.
+    """Part of the method. Most problems need only the first, which compiles sooner.
 
-    `DIRECT` is Newton's method with a bound on its error. `CAREFUL` removes redundant columns, forgives
-    rounding in the target, and refines the answer.
+    `ATTEMPT` solves ordinary problems, and gives up on all others. `DIRECT` is a safeguarded search with a
+    bound on its error. For several columns, `CAREFUL` removes redundant ones, forgives rounding in the
+    target, and refines the answer.
     """
 
+    ATTEMPT = enum.auto()
     DIRECT = enum.auto()
     CAREFUL = enum.auto()
 
@@ -110,10 +115,10 @@ class Options:
     def of(cls, like: Array, tolerance: ArrayLike | None = None, max_steps: ArrayLike | None = None) -> Self:
         """Options in the dtype of `like`, with the default in place of None."""
         # More steps than this stand for no limit, and would not fit int32.
-        steps = DEFAULT_MAX_STEPS if max_steps is None else jnp.minimum(as_float(max_steps), 2**30)
+        steps = None if max_steps is None else jnp.minimum(as_float(max_steps), 2**30).astype(jnp.int32)
         return cls(
             tolerance=as_float(default_tolerance(like) if tolerance is None else tolerance, like.dtype),
-            max_steps=jnp.asarray(steps).astype(jnp.int32),
+            max_steps=jnp.asarray(np.int32(DEFAULT_MAX_STEPS)) if steps is None else steps,
         )
 
     @property

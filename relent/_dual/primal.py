@@ -41,7 +41,8 @@ def primal_of(generator: Divergence, measure: Measure, score: Array) -> Primal:
     """`ξ* = f*'(y)` for `score` as it is. The weights are infinite past a pole."""
     density = generator.density(score)
     if generator.is_kl:
-        weights = hessian_weights = jnp.where(measure.support, jnp.exp(measure.log_weights + score), 0)
+        weights = jnp.exp(measure.log_weights + score) if measure.kind == "log" else measure.weights * density
+        weights = hessian_weights = jnp.where(measure.support, weights, 0)
     else:
         weights, hessian_weights = weights_of(generator, measure, density)
     shift = jnp.zeros_like(measure.sum(score))

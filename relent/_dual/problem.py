@@ -100,6 +100,7 @@ class Outcome:
         centre: Roughly the mean under the Hessian's weights, per column or as `(..., 1)` per group.
         unit: A typical distance of each column from its mean, to keep squares in range.
         noise: For each column, the rounding within which the solver took variation for none.
+        inverse: That of the columns' covariance near the answer, or NaN, for the derivative to reuse.
     """
 
     status: Array
@@ -111,6 +112,7 @@ class Outcome:
     centre: Array
     unit: Array
     noise: Array | None = None
+    inverse: Array | None = None
 
 
 Answer = tuple[Point, Outcome]

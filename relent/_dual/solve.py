@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
+from relent._base import rarely, when
 from relent._columns import Dense, Values, Vector
+from relent._dual.attempt import attempt, is_worth_attempting, like_attempt
 from relent._dual.derivative import differentiable
 from relent._dual.goal import Goal
 from relent._dual.goals import SubjectTo, Target, Tilt
 from relent._dual.newton import solve_columns, solve_constrained
-from relent._dual.options import Options
+from relent._dual.options import Options, Stage
 from relent._dual.problem import Answer, Problem
 from relent._dual.scalar import solve_general, solve_kl
 from relent._dual.tilting import tilt_columns, tilt_general, tilt_kl
@@ -28,6 +30,20 @@ def solve_dual(problem: Problem[Values, Goal], options: Options) -> Answer:
 
 
 def _solve(problem: Problem[Any, Any], options: Options) -> Answer:
+    """The attempt, where it is worth making, and the safeguarded solvers unless it succeeds."""
+    if options.stage is Stage.ATTEMPT:
+        return attempt(problem, options)
+    if options.stage is not None or not is_worth_attempting(problem):
+        return _with_safeguards(problem, options)
+    first = attempt(problem, options)
+    # Members of a batch that share sums over an axis must stay together.
+    recover = rarely if problem.measure.name is None else when
+    return recover(
+        ~is_ok(first[1].status), lambda: like_attempt(problem, _with_safeguards(problem, options)), first
+    )
+
+
+def _with_safeguards(problem: Problem[Any, Any], options: Options) -> Answer:
     goal, is_kl = problem.goal, problem.generator.is_kl
     if isinstance(goal, Tilt):
         return (tilt_columns if problem.has_columns else tilt_kl if is_kl else tilt_general)(problem, options)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import jax.numpy as jnp
 from jax import Array
 
-from relent._base import epsilon, finite_or_zero, huge, when
+from relent._base import epsilon, finite_or_zero, huge, log_of_mass, when
 from relent._columns import Columns, Vector, precise_dot
 from relent._dual.goals import Tilt
 from relent._dual.measure import Measure
@@ -64,7 +64,7 @@ def _plain_softmax(measure: Measure, raw: Array) -> Primal:
     """`normalize` for equal base weights and scores whose largest is 0, which spares a pass."""
     mass = jnp.exp(raw)
     total = measure.sum(mass)
-    psi, weights = jnp.log(total) + measure.max(measure.log_weights), mass / total
+    psi, weights = log_of_mass(total) + measure.max(measure.log_weights), mass / total
     return Primal(
         score=raw - psi,
         density=jnp.exp(raw - psi),

@@ -14,6 +14,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 T = TypeVar("T")
+Spread = Callable[[Array, Array], Array]
 
 
 def isolate(ok: Array, inputs: T) -> T:
@@ -27,13 +28,15 @@ def spoil(
     inputs: Any,
     fill: Array | float | None = jnp.nan,
     axis_name: Hashable | None = None,
+    spread: Spread | None = None,
 ) -> T:
     """`outputs` if `ok`, else `fill`, whose derivative in `inputs` is NaN wherever it is used.
 
     `fill=None` is for outputs that already show the failure. Inputs may be split over `axis_name`.
+    `spread(number, output)` may broadcast a number in a way that is quicker to transpose.
     """
     floats = [x for x in jax.tree.leaves(inputs) if _is_float(x)]
-    return _spoil(axis_name, ok, outputs, floats, fill)
+    return _spoil(axis_name, spread, ok, outputs, floats, fill)
 
 
 def mask_tangent(mask: Callable[[Array], Array], tangent: Array) -> Array:
@@ -48,14 +51,16 @@ def _is_float(x: Any) -> bool:
     return jnp.issubdtype(jnp.result_type(x), jnp.floating)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _spoil(axis_name: Hashable | None, ok: Array, outputs: Any, inputs: list[Array], fill: Any) -> Any:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _spoil(
+    axis_name: Hashable | None, spread: Spread | None, ok: Array, outputs: Any, inputs: list[Array], fill: Any
+) -> Any:
     return outputs if fill is None else jax.tree.map(lambda x: jnp.where(ok, x, fill), outputs)
 
 
 @functools.partial(_spoil.defjvp, symbolic_zeros=True)
 def _spoil_jvp(
-    axis_name: Hashable | None, primals: tuple[Any, ...], tangents: tuple[Any, ...]
+    axis_name: Hashable | None, spread: Spread | None, primals: tuple[Any, ...], tangents: tuple[Any, ...]
 ) -> tuple[Any, Any]:
     ok = primals[0]
     # Only whether their sum is zero matters: it ties a failed output to every input.
@@ -67,8 +72,8 @@ def _spoil_jvp(
         tie = functools.reduce(jnp.add, [x.astype(output.dtype) for x in motions]) if motions else 0.0
         # Under `shard_map`, what the solve closes over must vary between shards as the output does.
         sound = ok | jnp.zeros_like(output, dtype=bool)
-        return mask_tangent(
-            lambda x: jnp.where(sound | (x == 0), x, jnp.nan), tangent + jnp.where(ok, 0, tie)
-        )
+        tie = jnp.where(ok, 0, tie)
+        tie = tie if spread is None or not motions else spread(tie, output)
+        return mask_tangent(lambda x: jnp.where(sound | (x == 0), x, jnp.nan), tangent + tie)
 
-    return _spoil(axis_name, *primals), jax.tree.map(spoiled, primals[1], tangents[1])
+    return _spoil(axis_name, spread, *primals), jax.tree.map(spoiled, primals[1], tangents[1])

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from relent._base import is_traced
-from relent._data import Labels, as_array, as_float, as_floats, axes_of, in_float64, owned
+from relent._data import Labels, as_array, as_float, as_floats, axes_of, in_float64, narrowed, owned
 
 T = TypeVar("T")
 
@@ -69,4 +69,4 @@ def _is_float64(x: Any) -> bool:
 
 @functools.cache
 def _widened(function: Callable[..., T]) -> Callable[..., T]:
-    return lambda *arguments: function(*jax.tree.map(lambda x: as_float(x, np.float64), arguments))
+    return narrowed(lambda *arguments: function(*jax.tree.map(lambda x: as_float(x, np.float64), arguments)))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from relent._kernels.placement import on_one_device
 
@@ -32,15 +33,26 @@ def stored(tree: T) -> T:
 stored.defjvp(lambda primals, tangents: (stored(*primals), tangents[0]), symbolic_zeros=True)
 
 
-def sum_together(terms: Sequence[Array], axis: int = 0) -> list[Array]:
-    """The sum of each array along `axis`, in one kernel."""
-    zeros = [np.zeros((), x.dtype) for x in terms]
-    return jax.lax.reduce(list(terms), zeros, lambda a, b: list(map(jax.lax.add, a, b)), (axis,))
+def reduce_together(terms: Sequence[Array], axis: int = 0, maxima: int = 0) -> list[Array]:
+    """The sum of each array along `axis`, but the largest entry of the first `maxima`, in one kernel."""
+    first = [np.array(-np.inf if index < maxima else 0, x.dtype) for index, x in enumerate(terms)]
+    return jax.lax.reduce(list(terms), first, functools.partial(combine, maxima), (axis,))
 
 
-def inside_loop(constant: Array, varying: Array) -> Array:
+def combine(maxima: int, these: Sequence[Array], those: Sequence[Array]) -> list[Array]:
+    """The step of `reduce_together`."""
+    operations = [jax.lax.max] * maxima + [jax.lax.add] * (len(these) - maxima)
+    return [operation(a, b) for operation, a, b in zip(operations, these, those, strict=True)]
+
+
+def apart(x: Array) -> Array:
+    """`x`, kept out of the library's kernel for its sum, which is slow at arithmetic and stores slices."""
+    return jnp.where(stored(jnp.array(True)), x, 0)
+
+
+def inside_loop(constant: ArrayLike, varying: Array) -> Array:
     """`constant`, tied to a loop's `varying` number. XLA would store `values − constant` ahead of it."""
-    return jnp.where(jnp.isnan(varying), varying, constant)
+    return jnp.where(varying < varying - 1, varying, constant)
 
 
 def batches_itself(function: Callable[..., T]) -> Callable[..., T]:

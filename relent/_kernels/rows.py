@@ -7,124 +7,159 @@ from typing import Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from relent._kernels.axis import Axis
-from relent._kernels.cpu import CACHE_BLOCK, EVEN_SPLIT, FOLD, LONG_ROW, SHORT_ROW, tuned_for_cpu
-from relent._kernels.fusion import sum_together
-from relent._kernels.placement import on_one_device
+from relent._kernels.cpu import CACHE_BLOCK, FOLD, PADDED_ROW, SHORT_ROW, tuned_for_cpu, vector_multiple
+from relent._kernels.fusion import combine, inside_loop, reduce_together, stored
 
 T = TypeVar("T")
 Terms = Callable[..., Sequence[Array]]
 
 # Longer rows have a subsample of every `_STRIDE`-th sample. A prime, to miss periods in the data.
 _SUBSAMPLE_FROM, _STRIDE = 2**17, 31
+# Fewer rows than this say too little about the others.
+_LEAST_SUBSAMPLE = 128
 # For fewer elements, a cheap pass that spares a dear one saves less than it costs to compile.
 _LARGE = 2**13
+# With fewer blocks, the partial sums of a whole row are small enough.
+_LEAST_BLOCKS = 4
+# For rows this short, another pass costs less than the arithmetic on many moments.
+_TINY_ROW = 20
 
 
 class Rows:
-    """Arrays of shape `(..., n)`, reduced along each row. Results have the leading shape."""
+    """Arrays of shape `(..., n)`, reduced along each row. Results have the leading shape.
 
-    # The samples in a subsample are a multiple of this.
-    _multiple = 1
+    `fillers` are the entries of a sample whose terms are all zero, if there is such a sample.
+    """
 
-    def __init__(self, arrays: Sequence[Array], axis: Axis) -> None:
-        self.arrays, self.axis = arrays, axis
+    def __init__(self, arrays: Sequence[Array], axis: Axis, fillers: Sequence[float] | None = None) -> None:
+        self.arrays, self.axis, self.fillers = arrays, axis, fillers
         self.shape, self.length = arrays[0].shape[:-1], arrays[0].shape[-1]
 
-    @property
-    def order(self) -> int:
-        """How many moments a pass should sum. It is even, so that the last one bounds a remainder."""
-        return 6
+    def orders(self, is_long: bool) -> tuple[int, int]:
+        """How many moments a pass should sum at `λ = 0`, which takes no `exp`, and at any other `λ`.
+
+        Both are even, so that the last moment bounds a remainder. `is_long` says that later passes are dear.
+        """
+        return 10, 8
 
     @property
     def is_large(self) -> bool:
         """Whether a pass takes long enough to be worth sparing."""
-        return self.arrays[0].size >= _LARGE
+        return True
 
-    def subsample(self) -> Self | None:
-        """A small share of each row, or None if the rows are short or are spread over devices."""
-        if self.length < _SUBSAMPLE_FROM or not on_one_device(self.arrays[0]) or self.axis.name is not None:
-            return None
-        end = self.length - self.length % self._multiple
-        return type(self)([jax.lax.slice_in_dim(x, 0, end, _STRIDE, axis=-1) for x in self.arrays], self.axis)
+    def subsample(self, axis: int = -1) -> Self | None:
+        """A small share of each row, or of the rows along another `axis`. None if that would gain nothing."""
+        return None
 
-    def max(self, term: Callable[..., Array], *scalars: Array) -> Array:
-        """The largest `term(*arrays, *scalars)` in each row."""
-        return self.axis.max_across(jnp.max(term(*self.arrays, *(x[..., None] for x in scalars)), axis=-1))
+    def maxima(self, terms: Terms, *scalars: Array) -> list[Array]:
+        """The largest of each of `terms(*arrays, *scalars)` in each row."""
+        return [self.axis.max_across(x.max(-1)) for x in self._whole(terms, scalars)]
 
-    def min(self, term: Callable[..., Array]) -> Array:
-        """The least `term(*arrays)` in each row."""
-        return -self.axis.max_across(-jnp.min(term(*self.arrays), axis=-1))
+    def sums(self, terms: Terms, *scalars: Array, maxima: int = 0, is_long: bool = False) -> list[Array]:
+        """The sum in each row of each of `terms(*arrays, *scalars)`, but the largest of the first `maxima`.
 
-    def sums(self, terms: Terms, *scalars: Array) -> list[Array]:
-        """The sum in each row of each of `terms(*arrays, *scalars)`."""
-        return [self.axis.across(x.sum(-1)) for x in terms(*self.arrays, *(x[..., None] for x in scalars))]
+        `is_long` says that the terms take much code.
+        """
+        whole, axis = self._whole(terms, scalars), self.axis
+        largest = [axis.max_across(x.max(-1)) for x in whole[:maxima]]
+        return largest + [axis.across(x.sum(-1)) for x in whole[maxima:]]
+
+    def _whole(self, terms: Terms, scalars: Sequence[Array]) -> Sequence[Array]:
+        return terms(*self.arrays, *(x[..., None] for x in scalars))
 
 
 class FoldedRows(Rows):
     """`Rows` on one CPU device.
 
-    XLA runs one reduction per kernel, and would store the exponentials between them. Here all the terms
-    are first summed over `FOLD` samples by one variadic reduction, which keeps them in registers. Arrays
-    that are `stored` anyway may also be transposed or cut into blocks, which would force others into memory.
+    XLA runs one reduction per kernel, and would store the exponentials between them. Here a row is cut into
+    at most `FOLD` parts of whole vectors, and one kernel adds up the parts of all the terms in registers.
     """
 
-    _multiple = _STRIDE * FOLD * EVEN_SPLIT
-
-    def __init__(self, arrays: Sequence[Array], axis: Axis, stored: bool = True) -> None:
-        super().__init__(arrays, axis)
-        self._transposed = stored and self.length <= SHORT_ROW and math.prod(self.shape) >= 4 * FOLD
-        # Terms that come ready-made are long to compute, and LLVM unrolls fewer of them.
-        self._width = FOLD if stored else FOLD // 2
-        self._blocks = self.length // CACHE_BLOCK if stored and self.length >= 4 * CACHE_BLOCK else 1
-        self._arranged = [x.reshape(-1, self.length).T for x in arrays] if self._transposed else arrays
+    def orders(self, is_long: bool) -> tuple[int, int]:
+        # A batch repeats a pass if any row needs it, and short rows are the least predictable.
+        if not is_long and (self.length > SHORT_ROW or not self.is_large):
+            return 6, 6
+        if self.arrays[0].dtype != jnp.float32:
+            return 10, 8
+        return (4, 4) if self.length <= _TINY_ROW else (10, 8 if self.length <= 2 * _TINY_ROW else 6)
 
     @property
-    def order(self) -> int:
-        # A batch repeats a pass if any row needs it, and short rows are the least predictable.
-        return super().order if not self._transposed else 8 if self.arrays[0].dtype == jnp.float32 else 10
+    def is_large(self) -> bool:
+        return self.arrays[0].size >= _LARGE
 
-    def sums(self, terms: Terms, *scalars: Array) -> list[Array]:
-        folded = functools.partial(self._folded, terms, [jnp.broadcast_to(x, self.shape) for x in scalars])
-        blocks, width = self._blocks, self._width
-        multiple = width * (EVEN_SPLIT if self.length >= LONG_ROW // FOLD else 1)
-        size = self.length // (blocks * multiple) * multiple
-        parts = [folded(0, size, width)] if blocks == 1 and size else []
+    def subsample(self, axis: int = -1) -> Self | None:
+        shape = self.arrays[0].shape[axis:]
+        if math.prod(shape) < _SUBSAMPLE_FROM or shape[0] < _LEAST_SUBSAMPLE * _STRIDE:
+            return None
+        arrays = [jax.lax.slice_in_dim(x, 0, None, _STRIDE, axis) for x in self.arrays]
+        return type(self)(arrays, self.axis, self.fillers)
+
+    def maxima(self, terms: Terms, *scalars: Array) -> list[Array]:
+        whole = self._whole(terms, scalars)
+        return reduce_together(whole, len(self.shape), maxima=len(whole))
+
+    def sums(self, terms: Terms, *scalars: Array, maxima: int = 0, is_long: bool = False) -> list[Array]:
+        if not scalars and self.length <= 2 * SHORT_ROW:
+            return super().sums(terms, maxima=maxima)
+        multiple = vector_multiple(self.arrays[0])
+        # Terms that come ready-made are long to compute, and blocks would force them into memory.
+        stride = multiple * (FOLD // 2 if is_long or not scalars else FOLD)
+        blocks = self.length // CACHE_BLOCK if scalars and self.length >= _LEAST_BLOCKS * CACHE_BLOCK else 1
+        is_padded = self.fillers is not None and self.length < PADDED_ROW
+        size = 0 if is_padded else self.length // (blocks * stride) * stride
+
+        def part(start: Array | int, size: int, lanes: int) -> list[Array]:
+            arrays = [jax.lax.dynamic_slice_in_dim(x, start, size, -1) for x in self.arrays]
+            return self._folded(terms, arrays, scalars, lanes, maxima)
+
+        lanes, rest = size // stride * multiple, self.length - blocks * size
+        parts = [part(0, size, lanes)] if blocks == 1 and size else []
         if blocks > 1:
-            each = jax.lax.map(lambda block: folded(block * size, size, width), jnp.arange(blocks))
-            parts.append([x.sum(0) for x in each])
-        if rest := self.length - blocks * size:
-            parts.append(folded(blocks * size, rest, rest))
-        return [functools.reduce(jnp.add, pieces).reshape(self.shape) for pieces in zip(*parts, strict=True)]
+            each = jax.lax.map(lambda block: part(block * size, size, lanes), jnp.arange(blocks))
+            parts.append(reduce_together(each, 0, maxima))
+        if rest:
+            parts.append(
+                part(blocks * size, rest, 1 if self.fillers is None else -(-rest // stride) * multiple)
+            )
+        return functools.reduce(functools.partial(combine, maxima), parts)
 
     def _folded(
-        self, terms: Terms, scalars: list[Array], start: Array | int, size: int, fold: int
+        self, terms: Terms, arrays: list[Array], scalars: Sequence[Array], lanes: int, maxima: int
     ) -> list[Array]:
-        """The sums over `size` samples from `start`."""
-        along = 0 if self._transposed else len(self.shape)
+        along, extra = len(self.shape), -arrays[0].shape[-1] % lanes
+        if extra and self.fillers is not None:
+            fillers = [np.array(x, arrays[0].dtype) for x in self.fillers]
+            if scalars and self.is_large:
+                # Else XLA stores a padded copy ahead of a loop, or makes the kernel too long to vectorize.
+                fillers = stored([inside_loop(x, scalars[0].ravel()[0]) for x in fillers])
+            widths = [(0, 0, 0)] * along + [(0, extra, 0)]
+            arrays = [jax.lax.pad(x, filler, widths) for x, filler in zip(arrays, fillers, strict=True)]
+        per_row = (jnp.broadcast_to(x, self.shape)[..., None, None] for x in scalars)
+        parts = (x.reshape(*self.shape, -1, lanes) for x in arrays)
+        partial = reduce_together(terms(*parts, *per_row), along, maxima)
+        if lanes > SHORT_ROW // FOLD:
+            return [x.max(along) if index < maxima else x.sum(along) for index, x in enumerate(partial)]
+        if len(partial) == 1 or not self.is_large:
+            return reduce_together(partial, along, maxima)
+        # A loop without one of the library's reductions is compiled into a single kernel, for a single core.
+        return [*reduce_together(partial[:-1], along, maxima), partial[-1].sum(along)]
 
-        def cut(x: Array) -> Array:
-            part = jax.lax.dynamic_slice_in_dim(x, start, size, along)
-            return part.reshape(*x.shape[:along], fold, size // fold, *x.shape[along + 1 :])
 
-        per_row = (x.reshape(1, 1, -1) if self._transposed else x[..., None, None] for x in scalars)
-        partial = sum_together(terms(*map(cut, self._arranged), *per_row), along)
-        if size // fold <= SHORT_ROW // FOLD:
-            return sum_together(partial, along)
-        return [x.sum(along) for x in partial]
-
-
-def over_rows(function: Callable[[Rows], T], arrays: Sequence[Array], axis: Axis, stored: bool = True) -> T:
-    """`function(rows)`, with the `arrays` arranged once for the platform."""
+def over_rows(
+    function: Callable[[Rows], T], arrays: Sequence[Array], axis: Axis, fillers: Sequence[float] | None = None
+) -> T:
+    """`function(rows)`, with the `arrays` arranged for the platform."""
 
     def plain() -> T:
         return function(Rows(arrays, axis))
 
     if axis.name is not None:
         return plain()
-    return tuned_for_cpu(lambda: function(FoldedRows(arrays, axis, stored)), plain, arrays[0])
+    return tuned_for_cpu(lambda: function(FoldedRows(arrays, axis, fillers)), plain, arrays[0])
 
 
 def sum_each(axis: Axis, *terms: Array) -> list[Array]:
@@ -133,5 +168,9 @@ def sum_each(axis: Axis, *terms: Array) -> list[Array]:
     def sums(rows: Rows) -> list[Array]:
         return [x[..., None] for x in rows.sums(lambda *terms: terms)]
 
-    is_short = terms[0].shape[-1] <= 2 * SHORT_ROW
-    return sums(Rows(terms, axis)) if is_short else over_rows(sums, terms, axis, stored=False)
+    return over_rows(sums, terms, axis)
+
+
+def max_each(axis: Axis, *terms: Array) -> list[Array]:
+    """`axis.max` of each of `terms`, in one pass that stores none of them."""
+    return [x[..., None] for x in over_rows(lambda rows: rows.maxima(lambda *terms: terms), terms, axis)]

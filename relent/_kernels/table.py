@@ -7,13 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from relent._base import matmul
 from relent._kernels.cpu import CACHE_BLOCK, EVEN_SPLIT, tuned_for_cpu
 
 T = TypeVar("T")
-
-# A batch of short products pays from this many columns, for lengths in this range.
-_WIDE, _PRODUCT_LENGTHS = 32, range(64, 2048)
 
 
 def sum_over_blocks(function: Callable[..., T], matrix: Array, *vectors: Array) -> T:
@@ -36,16 +32,6 @@ def sum_over_blocks(function: Callable[..., T], matrix: Array, *vectors: Array) 
     return tuned_for_cpu(in_blocks, lambda: function(matrix, *vectors), matrix)
 
 
-def column_sums(weights: Array, matrix: Array) -> Array:
-    """`weights @ matrix`. For a wide matrix on CPU, a batch of short products is twice as fast as one."""
-    rows, columns = matrix.shape
-    # A divisor of the length, since a slice of the matrix would be copied.
-    size = max((size for size in _PRODUCT_LENGTHS if rows % size == 0), default=0)
-
-    def batched() -> Array:
-        return jax.vmap(matmul)(weights.reshape(-1, size), matrix.reshape(-1, size, columns)).sum(0)
-
-    def plain() -> Array:
-        return jnp.sum(weights[:, None] * matrix, axis=0)
-
-    return tuned_for_cpu(batched, plain, matrix) if size and columns >= _WIDE else plain()
+def where_subsamples_pay(from_subsample: Callable[[], T], from_whole: Callable[[], T], x: Array) -> T:
+    """`from_subsample()` on CPU. An accelerator has cheap Hessians, and waits for its host at each step."""
+    return tuned_for_cpu(from_subsample, from_whole, x)

@@ -7,7 +7,7 @@ from jax import Array
 
 from relent._kernels.axis import Axis
 from relent._kernels.cpu import SHORT_ROW, tuned_for_cpu
-from relent._kernels.fusion import sum_together
+from relent._kernels.fusion import reduce_together
 from relent._kernels.rows import FoldedRows, Rows
 
 
@@ -17,7 +17,7 @@ def vector_sums(terms: Callable[..., Sequence[Array]], x: Array, *scalars: Array
     def tuned() -> list[Array]:
         if len(x) <= SHORT_ROW:
             # A loop that reads this little is compiled into a single kernel.
-            return sum_together(terms(x, *scalars))
+            return reduce_together(terms(x, *scalars))
         return FoldedRows([x], Axis()).sums(terms, *scalars)
 
     return tuned_for_cpu(tuned, lambda: Rows([x], Axis()).sums(terms, *scalars), x)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -12,8 +13,8 @@ from jax.typing import ArrayLike
 from relent._columns import precise_dot
 from relent._data import as_number
 from relent._divergences import Divergence
-from relent._dual import Tilt, dual, solve_dual
-from relent._failure import Status, is_ok, isolate, spoil, verdict
+from relent._dual import Tilt, dual, least_cost, log_partition_at, solve_dual
+from relent._failure import Status, is_ok, spoil, verdict
 from relent._reweighting.evaluation import evaluate
 from relent._reweighting.posing import pose
 from relent._reweighting.request import (
@@ -113,17 +114,19 @@ def dual_value(
 def _evaluate(
     function: Callable[[Request, Hashable | None], _Value], request: Request, axis_name: Hashable | None
 ) -> Array:
-    return evaluate(_compiled(function, axis_name), request, False, axis_name).value
+    return evaluate(_bound(function, axis_name), request, False, axis_name).value
 
 
 @functools.cache
-def _compiled(function: Callable[..., _Value], axis_name: Hashable | None) -> Callable[[Request], _Value]:
-    return jax.jit(functools.partial(function, axis_name=axis_name))
+def _bound(function: Callable[..., _Value], axis_name: Hashable | None) -> Callable[[Request], _Value]:
+    return functools.partial(function, axis_name=axis_name)
 
 
 def _log_partition(request: Request, axis_name: Hashable | None) -> _Value:
     problem, options, origin = pose(request, False, axis_name)
-    solution = assemble(problem, *solve_dual(problem, options), origin, False)
+    point, outcome = solve_dual(problem, options)
+    point = replace(point, normalizer=log_partition_at(problem, point, outcome))
+    solution = assemble(problem, point, outcome, origin, False)
     if problem.has_columns:
         return _Value(solution.normalizer, solution.status)
     # The tilt normalizes μ over the samples that `−inf` has left in, and ψ over all of them.
@@ -142,9 +145,7 @@ def _log_partition(request: Request, axis_name: Hashable | None) -> _Value:
 def _rate_function(request: Request, axis_name: Hashable | None) -> _Value:
     problem, options, _ = pose(request, False, axis_name)
     point, outcome = solve_dual(problem, options)
-    ok, target, value = is_ok(outcome.status), problem.goal, point.divergence
-    if target.soft is not None:
-        value += jnp.sum(isolate(ok, target.soft) * point.multiplier**2) / 2
+    ok, target, value = is_ok(outcome.status), problem.goal, least_cost(problem, point, outcome)
     fill = jnp.where(outcome.status == Status.INFEASIBLE.value, jnp.inf, jnp.nan)
     inputs = problem.values, problem.measure.weights, problem.generator, target
     return _Value(spoil(ok, value, inputs, fill, axis_name), outcome.status)

@@ -1,4 +1,4 @@
-"""Running a compiled function on a request, in the precision that its data need."""
+"""Running a function on a request, in the precision and the stages that its data need."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol, TypeVar
@@ -9,12 +9,14 @@ from jax import Array
 
 from relent._base import eagerly, is_traced, is_tracer
 from relent._data import finished, in_float64, loses_precision, owned
-from relent._dual import Stage, Tilt
+from relent._dual import Stage, Tilt, has_attempt
 from relent._failure import Status
 from relent._kernels import ready_to_share
 from relent._reweighting.posing import target_slack
+from relent._reweighting.programs import program
 from relent._reweighting.request import Request
 from relent._reweighting.rounding import note_target_rounding, round_samples
+from relent._reweighting.sharing import pad_rows
 
 # For a float64 solve whose result is rounded to float32: well below that rounding.
 _WIDENED_TOLERANCE = 1e-9
@@ -34,31 +36,42 @@ T = TypeVar("T", bound=_HasStatus)
 def evaluate(
     function: Callable[[Request], T], request: Request, grouped: bool, axis_name: Hashable | None
 ) -> T:
-    """`function(request)`, in the dtype that JAX gives the samples.
+    """`function(request)`, compiled, in the dtype that JAX gives the samples.
 
     Unless the call is traced, samples on the host are solved in float64 if they are float64, or if float32
-    does not converge, and the careful stage is compiled only if the direct one fails. The result is then
-    ready, so the caller may reuse its buffers.
+    does not converge; each stage is compiled only if the one before it fails; and the result may have more
+    rows than the request (see `sharing`). It is then ready, so the caller may reuse its buffers.
     """
-    samples, leaves = request.samples, jax.tree.leaves(request)
+    samples, (leaves, structure) = request.samples, jax.tree.flatten(request)
     single = not jax.enable_x64.value or all(x.dtype.itemsize <= 4 for x in samples)
-    staged = request.has_columns(grouped) and not isinstance(request.goal, Tilt)
-    if not staged and not any(isinstance(x, np.ndarray) for x in leaves):
-        return function(note_target_rounding(request) if single else request)
     wide = any(map(loses_precision, samples))
+    has_stages = request.has_columns(grouped) and not isinstance(request.goal, Tilt)
     if axis_name is not None or any(map(is_tracer, leaves)):
         request = round_samples(request, grouped) if wide else request
-        return function(owned(_for_float32(request) if single else request))
+        request = owned(_for_float32(request) if single else request)
+        return program(function, request, has_stages)(request)
 
-    run, first = _widened if wide else _in_float32 if single else _at_once, request
-    if staged:
-        first = request._replace(stage=Stage.DIRECT)
-    result = run(function, first)
-    if _is_unsolved(result) and run is _in_float32 and _is_on_host(request):
-        run, result = _widened, _widened(function, first)
-    if staged and _is_unsolved(result):
-        result = finished(run(function, request._replace(stage=Stage.CAREFUL)))
-    return result
+    def run(stage: Stage | None, wide: bool) -> T:
+        posed = shared._replace(stage=stage)
+        if wide:
+            posed = _widened(posed, len(request.table))
+            return in_float64(program(function, posed, has_stages, narrows=True), posed)
+        posed = _shareable(_for_float32(posed) if single else posed)
+        # Even inside the caller's `jit`, so that the status can be read.
+        with eagerly():
+            return program(function, posed, has_stages)(posed)
+
+    shared, direct = request if grouped else pad_rows(request, (function, structure)), None
+    if has_attempt(request.goal, grouped):
+        if not _is_unsolved(result := run(Stage.ATTEMPT, wide)):
+            return result
+        direct = Stage.DIRECT
+    result = run(direct, wide)
+    if not has_stages and not any(isinstance(x, np.ndarray) for x in leaves) and shared is request:
+        return result
+    if _is_unsolved(result) and single and not wide and _is_on_host(request):
+        wide, result = True, run(direct, True)
+    return finished(run(Stage.CAREFUL, wide)) if has_stages and _is_unsolved(result) else result
 
 
 def was_widened(request: Request, status: Status) -> bool:
@@ -76,30 +89,23 @@ def _is_unsolved(result: _HasStatus) -> bool:
     return np.asarray(result.status).item() == _NOT_CONVERGED
 
 
-def _at_once(function: Callable[[Request], T], request: Request) -> T:
-    """Even inside the caller's `jit`, so that the status can be read."""
-    shared = ready_to_share(request.values)
-    with eagerly():
-        return function(request if shared is request.values else request._replace(values=shared))
-
-
-def _in_float32(function: Callable[[Request], T], request: Request) -> T:
-    return _at_once(function, _for_float32(request))
+def _shareable(request: Request) -> Request:
+    values = ready_to_share(request.values)
+    return request if values is request.values else request._replace(values=values)
 
 
 def _for_float32(request: Request) -> Request:
     return _fit_base_weights(note_target_rounding(request))
 
 
-def _widened(function: Callable[[Request], T], request: Request) -> T:
-    widened = request._replace(
+def _widened(request: Request, rows: int) -> Request:
+    return request._replace(
         values=ready_to_share(request.values.astype(float, copy=False), np.float64)
         if isinstance(request.values, np.ndarray)
         else request.values,
         tolerance=_WIDENED_TOLERANCE if request.tolerance is None else request.tolerance,
-        slack=target_slack(len(request.table), request.table.dtype, np.float32),
+        slack=target_slack(rows, request.table.dtype, np.float32),
     )
-    return in_float64(function, widened)
 
 
 def _fit_base_weights(request: Request) -> Request:

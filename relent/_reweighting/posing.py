@@ -1,4 +1,4 @@
-"""The jitted function behind every reweighting verb."""
+"""The function that every reweighting verb compiles."""
 
 import functools
 import math
@@ -18,8 +18,6 @@ from relent._dual import (
     Noise,
     Options,
     Problem,
-    Radius,
-    SubjectTo,
     base_measure,
     encloses_mass,
     map_target,
@@ -36,10 +34,9 @@ _LARGEST_SLACK = 3e-4
 
 
 @functools.cache
-def compiled(to_base: bool, grouped: bool, axis_name: Hashable | None) -> Callable[[Request], Solution]:
-    """One jitted function for each static choice, which dispatches faster than static arguments do."""
+def solver(to_base: bool, grouped: bool, axis_name: Hashable | None) -> Callable[[Request], Solution]:
+    """One function for each static choice, which dispatches faster than static arguments do."""
 
-    @jax.jit
     def reweight(request: Request) -> Solution:
         empty = empty_groups(request, axis_name) if grouped else None
         problem, options, origin = pose(
@@ -87,13 +84,9 @@ def _in_one_dtype(request: Request) -> tuple[Request, Divergence]:
     """`request` and its divergence as stored arrays of the samples' dtype."""
     dtype = working_dtype(*request.samples)
     generator = cast_floats(request.divergence or KL(), jnp.zeros((), dtype))
-    slack = _own_slack(request, dtype) if request.slack is None else request.slack
+    slack = own_slack(request, dtype) if request.slack is None else request.slack
     given = jax.tree.map(lambda x: as_float(x, dtype), request._replace(divergence=None, slack=slack))
-    request, generator = stored((given, generator))
-    if isinstance(request.goal, Radius | SubjectTo):
-        # Its last bit does not matter, and XLA drops the search if it sees a constant infinite radius.
-        request = request._replace(goal=replace(request.goal, radius=given.goal.radius))
-    return request, generator
+    return stored((given, generator))
 
 
 def _joint_origin(rounding: Rounding, columns: int, dtype: DTypeLike) -> Array | None:
@@ -128,7 +121,7 @@ def target_slack(rows: int, table: DTypeLike, result: DTypeLike) -> float:
     return min(max(coarse**0.75, math.sqrt(rows) * coarse, rows * own / 4), _LARGEST_SLACK)
 
 
-def _own_slack(request: Request, dtype: DTypeLike) -> float:
+def own_slack(request: Request, dtype: DTypeLike) -> float:
     """`target_slack` for a request solved in `dtype`. A float32 target is no finer beside float64 values."""
     leaves = [jax.typeof(x) for x in jax.tree.leaves(request.goal)]
     narrow = any(x.dtype == jnp.float32 and not x.weak_type for x in leaves)

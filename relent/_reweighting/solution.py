@@ -13,6 +13,7 @@ from relent._base import is_tracer, log_or_minus_inf, select
 from relent._columns import Values, precise_dot
 from relent._dual import Goal, Outcome, Point, Problem
 from relent._failure import Status, is_ok, spoil
+from relent._kernels import fused_spread
 
 
 class Solution(NamedTuple):
@@ -96,7 +97,7 @@ def assemble(
     else:
         inputs = problem.values, measure.weights, problem.generator, problem.goal
         # The weights are NaN already, which spares a pass over them.
-        weights = spoil(ok, found.pop("weights"), inputs, None, measure.name)
+        weights = spoil(ok, found.pop("weights"), inputs, None, measure.name, fused_spread)
         found = spoil(ok, found, inputs, jnp.nan, measure.name) | {"weights": weights}
     return Solution(
         **found,

@@ -3,6 +3,7 @@
 Each finds weights `π_i = μ_i ξ_i` of the form `ξ_i = f*'(λ·R_i − ν)`, and they differ in what fixes `λ`.
 """
 
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -10,11 +11,11 @@ from jax.typing import ArrayLike
 
 from relent._data import Layout, Names, as_number
 from relent._divergences import Divergence
-from relent._dual import Radius, Size, SubjectTo, Target, Tilt
+from relent._dual import Greedy, Radius, Size, SubjectTo, Target, Tilt
 from relent._failure import OnFailure, check_on_failure, known_failure
 from relent._reweighting.evaluation import evaluate
 from relent._reweighting.messages import explain
-from relent._reweighting.posing import compiled
+from relent._reweighting.posing import solver
 from relent._reweighting.request import (
     Numbers,
     Request,
@@ -26,6 +27,7 @@ from relent._reweighting.request import (
     with_base,
     with_effort,
 )
+from relent._reweighting.sharing import trim_rows
 from relent._reweighting.solution import Solution
 
 
@@ -110,10 +112,12 @@ def maximize(
     """
     form = "(groups, n)" if grouped else "(n,), or (groups, n) with grouped=True"
     array, layout = read_samples(rewards, "rewards", (2 if grouped else 1,), form, grouped)
-    request, names = Request(array, Radius(as_number(radius, "radius"))), None
+    radius = as_number(radius, "radius")
+    goal = (Greedy if type(radius) is float and radius == math.inf else Radius)(radius)
+    request, names = Request(array, goal), None
     if subject_to is not None:
         columns, target, names = _read_constraints(subject_to, layout, grouped)
-        request = Request(array, SubjectTo(as_number(radius, "radius"), target), constraints=columns)
+        request = Request(array, SubjectTo(radius, target), constraints=columns)
     request = with_base(request, layout, base_weights, base_log_weights, divergence, grouped)
     request = with_effort(request, init, tolerance, max_steps, grouped)
     return reweight(request, names, on_failure, axis_name, grouped)
@@ -205,7 +209,8 @@ def reweight(
 ) -> Solution:
     """What every verb does once its arguments are read. `names` are those of the columns, for messages."""
     check_on_failure(on_failure)
-    solution = evaluate(compiled(on_failure == "base", grouped, axis_name), request, grouped, axis_name)
+    solution = evaluate(solver(on_failure == "base", grouped, axis_name), request, grouped, axis_name)
+    solution = solution if grouped else trim_rows(solution, len(request.values))
     if on_failure == "raise" and axis_name is None and known_failure(solution.status):
         raise explain(request, solution, names, grouped)
     return solution

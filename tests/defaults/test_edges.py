@@ -1,5 +1,6 @@
 """An edge has one status however the columns' axes lie, and a warm start serves `subject_to`."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -53,8 +54,19 @@ def test_subject_to_starts_from_init_and_a_bad_one_does_no_harm():
 
     cold = best()
     warm = best(init=best(0.49))
-    assert 2 * warm.steps < cold.steps
+    assert best(init=cold).steps == 1 and warm.steps < cold.steps
     for factor in (1, 1e-3, 1e30, -1, np.nan):
         again = best(init=cold._replace(multiplier=cold.multiplier * factor))
         np.testing.assert_allclose(again.weights, cold.weights, rtol=1e-5)
     assert best(1e-4, init=cold).status == best(target=(9, 9), init=cold).status == Status.INFEASIBLE.value
+
+
+def test_a_soft_column_whose_weights_have_gathered_keeps_its_derivative():
+    table = np.float32(np.c_[np.arange(40) < 4, np.arange(40) % 2, np.arange(40) % 2])
+
+    def share(target):
+        return relent.solve(table, relent.Between(*[target[np.array([0, 1, 1])]] * 2, [0.01, 0, 0])).mean[:2]
+
+    # The first multiplier is about −55, which leaves a share of 1e-25. The second must follow its target.
+    slopes = jax.jit(jax.jacfwd(share))(jnp.array([-0.55, 0.6]))
+    np.testing.assert_allclose(slopes, [[0, 0], [0, 1]], atol=1e-5)

@@ -1,6 +1,7 @@
 """Programs for GPU and TPU, checked by lowering them."""
 
 import re
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import relent
-from relent import gaussian, search
+from relent import bregman, gaussian, online, search
 from tests.devices.calls import CALLS, data
 
 
@@ -65,3 +66,31 @@ def test_accelerators_are_spared_the_cpu_arrangement():
         for p in ("cpu", "cuda")
     ]
     assert folded == [True, False]
+
+
+def learns(rewards, table, base):
+    simplex = bregman.Simplex()
+    run = online.play(online.ftrl(0.1, bregman.NegativeEntropy(), simplex), table)
+    return run.iterates[:, 0] + bregman.project(bregman.Euclidean(), simplex, rewards).point
+
+
+@pytest.mark.parametrize("name", ["maximize", "grouped", "capped", "columns", "subject_to", "learns"])
+@pytest.mark.slow
+def test_cpu_constants_shape_only_the_cpu_program(monkeypatch, name):
+    function = (PROGRAMS | {"learns": learns})[name]
+
+    def programs():
+        jax.clear_caches()
+        gradient = jax.jit(jax.grad(lambda *args: jnp.sum(function(*args) ** 2), (0, 1)))
+        traced = gradient.trace(*(x.astype(np.float32) for x in data(150_001)))
+        return [traced.lower(lowering_platforms=(name,)).as_text() for name in ("cpu", "cuda", "tpu")]
+
+    before = programs()
+    for module in [module for name, module in sys.modules.items() if name.startswith("relent._kernels.")]:
+        for constant, value in list(vars(module).items()):
+            if constant.isupper() and type(value) is int:
+                monkeypatch.setattr(module, constant, value * 2)
+    monkeypatch.setattr("relent._dual.newton.bfgs._STRIDES", (5,))
+    after = programs()
+    jax.clear_caches()
+    assert [a == b for a, b in zip(before, after, strict=True)] == [False, True, True]

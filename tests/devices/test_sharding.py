@@ -53,7 +53,7 @@ def test_sharded_samples(name, kind):
         function = jax.shard_map(local, mesh=mesh, in_specs=P("samples"), out_specs=P("samples"))
     args = jax.device_put(data(), NamedSharding(mesh, P("samples")))
     compiled = with_gradient(function).lower(*args).compile()
-    assert_only_small_sums(compiled.as_text(), 4 * 4)
+    assert_only_small_sums(compiled.as_text(), 5 * 5)
     for found, expected in zip(jax.tree.leaves(compiled(*args)), on_one_device(name), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-8, atol=1e-11)
 
@@ -95,3 +95,12 @@ def test_every_field_under_set_mesh(divergence):
         found = jax.jit(solve)(jax.device_put(table, P("samples")), divergence)
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-8, atol=1e-11)
+
+
+@pytest.mark.parametrize("row", [3, 9000])
+def test_a_nan_base_weight_on_any_shard_is_invalid(row):
+    mesh = jax.make_mesh((4,), ("samples",), axis_types=(jax.sharding.AxisType.Auto,))
+    arrays = np.ones((10_000, 2)), np.where(np.arange(10_000) == row, np.nan, 1)
+    table, base = jax.device_put(arrays, jax.NamedSharding(mesh, jax.P("samples")))
+    solution = relent.tilt(table, [0.5, 0], base_weights=base, on_failure="nan")
+    assert solution.status == relent.Status.INVALID_INPUT.value

@@ -9,7 +9,7 @@ import relent
 from relent._dual import Options, Target, solve_dual
 from relent._dual.objective import dual, dual_gradient, dual_hessian, optimal_density, psi
 from relent._dual.scalar.taylor import taylor_psi
-from relent._kernels import Axis, Rows
+from relent._kernels import Axis, Rows, Samples
 from tests.dual.support import pose, skewed
 
 
@@ -87,7 +87,9 @@ def test_the_derivative_rule_inverts_the_hessian():
 def test_the_taylor_polynomial_is_within_its_remainder_of_psi(move):
     values = jnp.asarray(skewed(300)[0])
     problem, t, centre, move = pose(values, None), jnp.asarray(0.2), jnp.asarray(2.5), jnp.asarray(move)
-    here = taylor_psi(Rows([values], Axis()), t, values.max(), centre, jnp.asarray(1.0), removes=False)
+    here = taylor_psi(
+        Samples(Rows([values], Axis()), "uniform", False), t, values.max(), centre, jnp.asarray(1.0)
+    )[0]
     exact = jax.grad(lambda d: jnp.exp(psi(problem, t + d) - psi(problem, t) - d * centre))(move)
     error, bound = (
         abs(here.generating_function(move)[1] - exact),

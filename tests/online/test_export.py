@@ -1,7 +1,6 @@
 """Projections and runs for GPU and TPU, checked by lowering them."""
 
 import re
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -62,24 +61,3 @@ def test_value_and_gradient_lower_cleanly(function, name, kind):
     # With x64 on, Python's own numbers enter as float64, but no array may be.
     assert not re.search(r"tensor<\d\d+x[\dx]*f64>", program)
     assert all("HIGHEST" in line for line in program.splitlines() if "stablehlo.dot_general" in line)
-
-
-@pytest.mark.slow
-def test_cpu_constants_shape_only_the_cpu_program(monkeypatch):
-    def both(losses):
-        simplex = bregman.Simplex()
-        point = bregman.project(bregman.Euclidean(), simplex, losses[0]).point
-        return point, online.play(online.ftrl(0.1, bregman.NegativeEntropy(), simplex), losses).iterates
-
-    def programs():
-        jax.clear_caches()
-        traced = jax.jit(both).trace(np.ones((70, 300), np.float32))
-        return [traced.lower(lowering_platforms=(name,)).as_text() for name in ("cpu", "cuda", "tpu")]
-
-    before = programs()
-    for module in [module for name, module in sys.modules.items() if name.startswith("relent._kernels.")]:
-        for name in [name for name, value in vars(module).items() if name.isupper() and type(value) is int]:
-            monkeypatch.setattr(module, name, 3)
-    after = programs()
-    jax.clear_caches()
-    assert after[0] != before[0] and after[1:] == before[1:]

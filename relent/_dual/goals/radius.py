@@ -47,3 +47,10 @@ class Radius(Equation):
 
     def extremes(self, first: Evaluation) -> tuple[Array, Array]:
         return self.radius == 0, self.radius == jnp.inf
+
+
+@pytree
+class Greedy(Radius):
+    """A radius that is known while tracing to be infinite, as for CVaR, so that no search is compiled."""
+
+    is_limit = True

@@ -6,7 +6,7 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
-from relent._base import divide, pytree, when
+from relent._base import divide, log_of_mass, pytree, when
 from relent._dual.goal import Response
 from relent._dual.linearization import Linearization
 from relent._dual.options import Options
@@ -41,7 +41,7 @@ class Size(Equation):
         return [(primal.weights - ray.measure.weights) * gain, h * gain, h * x * gain]
 
     def residual(self, sums: list[Array], moments: Moments) -> Residual:
-        pearson, level = jnp.mean(sums[0]), -jnp.log(self.fraction)
+        pearson, level = jnp.mean(sums[0]), -log_of_mass(self.fraction)
         slope = 2 * jnp.mean(sums[2] - moments.mean * sums[1]) / (1 + pearson)
         return Residual(excess=jnp.log1p(pearson) - level, scale=level + jnp.sqrt(level), slope=slope)
 
@@ -57,7 +57,7 @@ class Size(Equation):
         return Response(move=divide(miss, jnp.where(at.outcome.free, slope, 0)))
 
     def under_kl(self) -> KLEquation:
-        return RenyiEquation(-jnp.log(self.fraction))
+        return RenyiEquation(-log_of_mass(self.fraction))
 
     def extremes(self, first: Evaluation) -> tuple[Array, Array]:
         return self.fraction == 1, self.fraction == 0

@@ -18,7 +18,7 @@ from relent._dual.newton.iterate import DualIterate, Iterate, Result, TableProbl
 from relent._dual.newton.loop import Method, State
 from relent._dual.newton.step import newton_step
 from relent._dual.normalizer import normalize
-from relent._dual.options import Options
+from relent._dual.options import FLOAT32_SPACING, Options
 from relent._kernels import on_one_device
 
 # The subsample has at least this many rows per column and in all. Its stride is the largest of these that
@@ -32,7 +32,6 @@ _RETREAT, _WOLFE = 4, 0.7
 _CONTRACTION = 30
 # An update is skipped if the curvature along the step differs from the Hessian's by more than this factor.
 _MOST_SURPRISE = 4
-_FLOAT32_SPACING = float(jnp.finfo(jnp.float32).eps)
 
 
 @record
@@ -116,7 +115,7 @@ def _checked(method: "_BFGS", last: _State, options: Options) -> Result:
     primal = normalize(problem.generator, measure, last.memory.raw, last.iterate.normalizer)
     end = replace(cast(State[Iterate, _Memory], last), iterate=Iterate(**vars(last.iterate), primal=primal))
     # These scores and sums are not centred, so they round as the values themselves would.
-    noise = replace(options.noise, values=options.noise.values + epsilon(travel), spacing=_FLOAT32_SPACING)
+    noise = replace(options.noise, values=options.noise.values + epsilon(travel), spacing=FLOAT32_SPACING)
     bound = error_bound(problem, noise, end, method.active, method.factor(last.memory.model), travel)
     if measure.kind != "uniform":
         bound = jnp.where(measure.any(measure.support & ~jnp.isfinite(primal.score)), jnp.inf, bound)
@@ -184,7 +183,7 @@ class _BFGS(Method[DualIterate, _Memory, _Direction, _Trial]):
         primal = normalize(
             problem.generator, problem.measure, raw, last.normalizer + jnp.sum(step * last.mean)
         )
-        mean = problem.values.stored_sums(primal.weights)
+        mean = problem.values.sums(primal.weights)
         if problem.measure.kind != "uniform":
             # Padding may be NaN, which a zero weight does not cancel.
             mean = when(
@@ -254,7 +253,7 @@ class _BFGS(Method[DualIterate, _Memory, _Direction, _Trial]):
 
     def factor(self, model: _Model) -> Factor:
         """The damping is what makes a Hessian that was summed in float32 safe to factor."""
-        active, unit, damping = self.active, self.unit, (16 + len(self.unit)) * _FLOAT32_SPACING
+        active, unit, damping = self.active, self.unit, (16 + len(self.unit)) * FLOAT32_SPACING
         softness = (jnp.sqrt(self.problem.goal.softness) / unit) ** 2
         hessian = jnp.where(active[:, None] & active[None], model.hessian, 0) + jnp.diag(softness)
         hessian, scale = unit_diagonal(hessian, jnp.diag(hessian))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import jax.numpy as jnp
 from jax import Array
 
-from relent._base import divide, epsilon, record, when
+from relent._base import divide, epsilon, record
 from relent._dual.goals import Target
 from relent._dual.newton.accuracy import verify
 from relent._dual.newton.bfgs import quasi_newton, subsample_stride
@@ -13,7 +13,7 @@ from relent._dual.newton.damped import damped_newton
 from relent._dual.newton.iterate import Iterate, Result, TableProblem, first_iterate, hessian_centre
 from relent._dual.newton.presolve import Face, presolve
 from relent._dual.newton.stages import Found, in_stages
-from relent._dual.options import Options, Stage
+from relent._dual.options import Options
 from relent._dual.primal import divergence_of
 from relent._dual.problem import Answer, Outcome
 from relent._failure import verdict
@@ -33,22 +33,24 @@ class _Solved:
 
 def solve_columns(problem: TableProblem, options: Options) -> Answer:
     """Solve a problem with several columns and a `Target`. The answer has no derivatives."""
-    if options.stage is not Stage.CAREFUL and (stride := subsample_stride(problem)):
-        fast, face = quasi_newton(problem, options, stride), Face.whole(problem)
-        done = _Solved(
-            result=fast,
-            face=face,
-            valid=problem.measure.valid & problem.goal.is_valid,
-            finite_rows=jnp.isfinite(fast.iterate.primal.score),
-            noise=epsilon(face.normal) * fast.iterate.magnitude,
-            on_edge=jnp.array(False),
-        )
-        solved = when(
-            ~fast.converged, lambda: _by_newton(problem, options, fast.iterate.multiplier, fast.steps), done
-        )
-    else:
-        solved = _by_newton(problem, options, options.start, 0)
+    return _answer(problem, _by_newton(problem, options))
 
+
+def solve_by_bfgs(problem: TableProblem, options: Options) -> Answer:
+    """The attempt for a table that has a `subsample_stride`. A failure says nothing about the problem."""
+    result, face = quasi_newton(problem, options, subsample_stride(problem)), Face.whole(problem)
+    solved = _Solved(
+        result=result,
+        face=face,
+        valid=problem.measure.valid & problem.goal.is_valid,
+        finite_rows=jnp.isfinite(result.iterate.primal.score),
+        noise=epsilon(face.normal) * result.iterate.magnitude,
+        on_edge=jnp.array(False),
+    )
+    return _answer(problem, solved)
+
+
+def _answer(problem: TableProblem, solved: _Solved) -> Answer:
     result, face, here = solved.result, solved.face, solved.result.iterate
     boundary = solved.on_edge | jnp.any(face.normal != 0)
     status = verdict(
@@ -67,12 +69,13 @@ def solve_columns(problem: TableProblem, options: Options) -> Answer:
     )
 
 
-def _by_newton(problem: TableProblem, options: Options, start: Array | None, steps: Array | int) -> _Solved:
-    """Presolve, then search from `start`, with the `steps` that have been spent already."""
+def _by_newton(problem: TableProblem, options: Options) -> _Solved:
+    """Presolve, then search."""
     clean, face, noise = presolve(problem, options.noise)
     valid, active, on_face = problem.is_valid & problem.goal.is_valid, face.varies, face.restrict(clean)
-    start = start if start is None or problem.offset is not None else _if_better(on_face, start, active)
-    options = replace(options, max_steps=options.max_steps - steps, start=start, noise=noise)
+    if (start := options.start) is not None and problem.offset is None:
+        start = _if_better(on_face, start, active)
+    options = replace(options, start=start, noise=noise)
     wanted = valid & ~face.is_refuted
 
     def search(posed: TableProblem, moving: Array, careful: Array) -> tuple[Result, None]:
@@ -86,7 +89,7 @@ def _by_newton(problem: TableProblem, options: Options, start: Array | None, ste
     else:
         result = damped_newton(on_face, options, active, wanted, active)
         found = Found(result=result, memo=None, noise=jnp.zeros_like(face.normal), on_edge=jnp.array(False))
-    result = replace(result, certificate=face.lift(clean, result.certificate), steps=result.steps + steps)
+    result = replace(result, certificate=face.lift(clean, result.certificate))
     return _Solved(
         result=result,
         face=face,

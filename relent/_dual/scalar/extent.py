@@ -2,14 +2,13 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from relent._base import epsilon, huge, record, tiny
 from relent._dual.options import Noise
 from relent._dual.scalar.taylor import Groups
-from relent._kernels import Rows
+from relent._kernels import Samples
 
 
 @record
@@ -37,10 +36,10 @@ class Extent:
     beyond: Array
 
 
-def extent_for_mean(rows: Rows, target: Array, noise: Noise) -> Extent:
-    high, low = rows.max(lambda values, *_: values), rows.min(lambda values, *_: values)
+def extent_for_mean(samples: Samples, target: Array, noise: Noise) -> Extent:
+    (low, high), rows = samples.extremes(), samples.rows
     zero = jnp.zeros_like(high)
-    log_count = zero if len(rows.arrays) > 1 else zero + math.log(rows.axis.count(rows.length))
+    log_count = zero if samples.kind != "uniform" else zero + math.log(rows.axis.count(rows.length))
     nearest = jnp.clip(target, low, high)
     beyond = jnp.abs(target - nearest) > noise.past(nearest, high - low)
     met = (low == high) & ~beyond
@@ -57,34 +56,17 @@ def extent_for_mean(rows: Rows, target: Array, noise: Noise) -> Extent:
     )
 
 
-def extent_for_divergence(rows: Rows, groups: Groups, radius: Array) -> Extent:
-    high, lowest = rows.max(lambda values, *_: values), rows.min(lambda values, *_: values)
-    # Masking stores a copy of the values, so it waits until some are removed.
-    low = jax.lax.cond(
-        jnp.any(lowest == -jnp.inf),
-        lambda: rows.min(lambda values, *_: jnp.where(values == -jnp.inf, jnp.inf, values)),
-        lambda: lowest,
-    )
+def extent_for_divergence(samples: Samples, groups: Groups, radius: Array) -> Extent:
+    low, high = samples.extremes()
     span = jnp.clip(high - low, tiny(high), huge(high))
-    weighted = len(rows.arrays) > 1
-    shift = jnp.zeros_like(high)
-    if weighted:
-        shift = rows.max(lambda values, logs, high: jnp.where(values == high, logs, -jnp.inf), high)
-
-    def terms(values: Array, *rest: Array) -> list[Array]:
-        *logs, high, scale, shift = rest
-        mass = jnp.exp(logs[0]) if weighted else (values != -jnp.inf).astype(values.dtype)
-        best = jnp.where(values == high, jnp.exp(logs[0] - shift) if weighted else mass, 0)
-        return [mass, best, jnp.where(mass > 0, mass * ((values - high) * scale), 0)]
-
-    mass, best, gap = rows.sums(terms, high, 1 / span, shift)
-    depth = jnp.where(low == high, 0, jnp.log(mass / best) - shift)
-    limit, mean = groups.mean(depth), high + gap / mass * span
+    log_mass, depth, gap = samples.base_sums(high, 1 / span)
+    depth = jnp.where(low == high, 0, depth)
+    limit, mean = groups.mean(depth), high + gap * span
     edge = (radius > 0) & (radius >= limit * (1 - 4 * epsilon(high)))
     return Extent(
         low=low,
         high=high,
-        log_base_mass=jnp.log(mass),
+        log_base_mass=log_mass,
         centre=mean,
         depth=depth,
         greedy_divergence=limit,

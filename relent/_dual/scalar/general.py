@@ -49,8 +49,17 @@ class Endpoints:
 
 def solve_general(problem: Problem[Vector, Equation], options: Options) -> Answer:
     """Solve a problem whose goal is an `Equation`."""
+    if problem.goal.is_limit:
+        problem = replace(problem, measure=replace(problem.measure, fuses=True))
     goal, valid = problem.goal, problem.is_valid & problem.goal.is_valid
     path = endpoints(problem, lambda weights, values: goal.sign(problem.measure, weights, values))
+    if goal.is_limit:
+        no, zero = jnp.array(False), path.origin.multiplier
+        ends = Ends(at_base=no, at_limit=~no, infeasible=no)
+        found = RaySolution(
+            at=path.origin, primal=path.greedy, residual=zero, error=0.0, ends=ends, steps=jnp.int32(0)
+        )
+        return answer_on_ray(problem, path, found, options, None)
     start = None if options.start is None else path.ray.sign * options.start
     found = _solve_lambda(goal, path, replace(options, start=start), valid)
     return answer_on_ray(problem, path, found, options, goal.wanted_mean)

@@ -16,16 +16,14 @@ from relent._base import epsilon, pytree, record
 from relent._dual.options import Noise
 from relent._dual.scalar.extent import Extent, extent_for_divergence, extent_for_mean
 from relent._dual.scalar.taylor import Expansion, Groups
-from relent._kernels import Rows, inside_loop
+from relent._kernels import Samples, inside_loop
 
 # Halley's correction may change Newton's step by at most this factor.
 _MOST_CORRECTION = 2
 # Halley's step leaves a few digits, and each of these doubles them.
-_POLISHING_STEPS = 2
+_POLISHING_STEPS = {"float32": 1, "float64": 2}
 # Below this, the difference of the means at `λ` and `2λ` has lost too many digits to give a curvature.
 _RESOLVED_DIFFERENCE = 1e-4
-
-Expand = Callable[[Array], Expansion]
 
 
 @record
@@ -73,6 +71,7 @@ class KLEquation(abc.ABC):
     level: Array
     # Whether `λ ≥ 0`, so that a value of `−inf` removes its sample.
     one_sided: ClassVar[bool]
+    doubles: ClassVar[bool] = False
 
     @property
     def is_valid(self) -> Array:
@@ -83,7 +82,7 @@ class KLEquation(abc.ABC):
         return (self.level == 0) & self.one_sided
 
     @abc.abstractmethod
-    def extent(self, rows: Rows, groups: Groups, noise: Noise) -> Extent:
+    def extent(self, samples: Samples, groups: Groups, noise: Noise) -> Extent:
         """The range of the values, and whether the answer is at an end of it."""
 
     @abc.abstractmethod
@@ -92,9 +91,9 @@ class KLEquation(abc.ABC):
 
     @abc.abstractmethod
     def halley_step(
-        self, expand: Expand, here: Expansion, groups: Groups, extent: Extent, at: Position
+        self, here: Expansion, doubled: Expansion, groups: Groups, extent: Extent, at: Position
     ) -> Step:
-        """The step from the expansion `here`. `expand` takes another pass, at any multiplier."""
+        """The step from the expansion `here`. If the equation `doubles`, it also has that at `2λ`."""
 
 
 @pytree
@@ -103,14 +102,14 @@ class MeanEquation(KLEquation):
 
     one_sided = False
 
-    def extent(self, rows: Rows, groups: Groups, noise: Noise) -> Extent:
-        return extent_for_mean(rows, self.level, noise)
+    def extent(self, samples: Samples, groups: Groups, noise: Noise) -> Extent:
+        return extent_for_mean(samples, self.level, noise)
 
     def centre(self, extent: Extent, multiplier: Array, last_mean: Array) -> Array:
         return inside_loop(extent.centre, multiplier)
 
     def halley_step(
-        self, expand: Expand, here: Expansion, groups: Groups, extent: Extent, at: Position
+        self, here: Expansion, doubled: Expansion, groups: Groups, extent: Extent, at: Position
     ) -> Step:
         """Solve for `u = log((mean − low) / (high − mean))`, which is linear in `t` far out.
 
@@ -122,7 +121,7 @@ class MeanEquation(KLEquation):
         newton = -jnp.log1p(mean * a * (1 - at.high / at.low)) / (variance * (b + a))
         second_order = here.skew / variance + variance * (a - b)
         move = rough = _corrected(newton, newton * second_order / 2)
-        for _ in range(_POLISHING_STEPS):
+        for _ in range(_POLISHING_STEPS[move.dtype.name]):
             growth, first, second = here.generating_function(move)
             move -= first * (1 + growth) / (second * (1 + growth) - first**2)
         move = jnp.where(here.is_trusted(move, rough), move, rough)
@@ -157,21 +156,21 @@ class DivergenceEquation(KLEquation):
 
     one_sided = True
 
-    def extent(self, rows: Rows, groups: Groups, noise: Noise) -> Extent:
-        return extent_for_divergence(rows, groups, self.level)
+    def extent(self, samples: Samples, groups: Groups, noise: Noise) -> Extent:
+        return extent_for_divergence(samples, groups, self.level)
 
     def centre(self, extent: Extent, multiplier: Array, last_mean: Array) -> Array:
         return jnp.fmax(last_mean, extent.high - extent.depth / multiplier)
 
     def halley_step(
-        self, expand: Expand, here: Expansion, groups: Groups, extent: Extent, at: Position
+        self, here: Expansion, doubled: Expansion, groups: Groups, extent: Extent, at: Position
     ) -> Step:
         """Solve for `u = −log(limit − q)` as a function of `t²`, where `limit` is the greedy weights' `q`.
 
         Since `du/d(t²) = κ / (2(limit − q))`, Newton's method gives the rise in `t²`. The correction is the
         mean relative change of that slope over the step, through `κ` and through `limit − q`.
         """
-        q, t, limit = self._growth(expand, here, groups, extent, at), at.t, extent.greedy_divergence
+        q, t, limit = self._growth(here, doubled, groups, extent, at), at.t, extent.greedy_divergence
         excess, left = q.value - self.level, limit - q.value
         rise = 2 * left * jnp.log1p(-excess / (limit - self.level)) / q.curvature
         move = rise / (jnp.sqrt(t**2 + rise) + t)
@@ -180,7 +179,7 @@ class DivergenceEquation(KLEquation):
         )
         rise = _corrected(rise, move * rate)
         move = rough = rise / (jnp.sqrt(t**2 + rise) + t)
-        for _ in range(_POLISHING_STEPS):
+        for _ in range(_POLISHING_STEPS[move.dtype.name]):
             gain, slope, _ = q.after(move)
             move -= (excess + gain) / slope
         move = jnp.where(groups.all(here.is_trusted(groups.each(move), groups.each(rough))), move, rough)
@@ -194,7 +193,7 @@ class DivergenceEquation(KLEquation):
         )
 
     def _growth(
-        self, expand: Expand, here: Expansion, groups: Groups, extent: Extent, at: Position
+        self, here: Expansion, doubled: Expansion, groups: Groups, extent: Extent, at: Position
     ) -> _Growth:
         """The divergence has `q' = t·variance`."""
 
@@ -217,11 +216,13 @@ class DivergenceEquation(KLEquation):
 class RenyiEquation(DivergenceEquation):
     """`log Σ μ ξ² = ψ(2λ) − 2ψ(λ) = level`: a radius in Rényi's divergence of order 2."""
 
+    doubles = True
+
     def _growth(
-        self, expand: Expand, here: Expansion, groups: Groups, extent: Extent, at: Position
+        self, here: Expansion, doubled: Expansion, groups: Groups, extent: Extent, at: Position
     ) -> _Growth:
         """`q'` is twice the rise of the mean from `λ` to `2λ`."""
-        t, doubled = at.t, expand(2 * at.multiplier)
+        t = at.t
 
         def after(move: Array) -> tuple[Array, Array, Array]:
             near, far = here.moved(t, move), doubled.moved(t, 2 * move)

@@ -13,15 +13,27 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
-from relent._base import Probe, Root, epsilon, find_root, finite_or_zero, huge, record, tiny
+from relent._base import Probe, Root, epsilon, exp, find_root, finite_or_zero, huge, record, tiny
 from relent._columns import Vector
+from relent._dual.measure import Measure
 from relent._dual.options import Noise, Options
 from relent._dual.problem import Answer, Outcome, Point, Problem
 from relent._dual.scalar.extent import Extent
 from relent._dual.scalar.halley import KLEquation, Position, Step
 from relent._dual.scalar.taylor import Expansion, Groups, taylor_psi, taylor_psi_at_zero
 from relent._failure import Status, is_ok, verdict
-from relent._kernels import Axis, Rows, batches_itself, equal_base_weights, exponent, over_rows
+from relent._kernels import (
+    FILLERS,
+    Axis,
+    Kind,
+    Rows,
+    Samples,
+    batches_itself,
+    exponent,
+    over_rows,
+    stored,
+    tilted_weights,
+)
 
 # A subsample's answer is no nearer than this to that of the whole row.
 _SUBSAMPLE_TOLERANCE = 1e-2
@@ -37,7 +49,7 @@ class _Fit:
     Attributes:
         top: The value that the multiplier favours most.
         log_mass: `ψ(λ) − λ·top`, plus the extent's `log_base_mass`.
-        inverse_mass: `exp(−log_mass)`, and NaN on failure.
+        scale: `exp(−log_mass)`, or `−log_mass` for log base weights, and NaN on failure.
         unit: The mean distance from the mean.
     """
 
@@ -47,7 +59,7 @@ class _Fit:
     status: Array
     top: Array
     log_mass: Array
-    inverse_mass: Array
+    scale: Array
     mean: Array
     unit: Array
 
@@ -55,24 +67,22 @@ class _Fit:
 def solve_kl(problem: Problem[Vector, object], equation: KLEquation, options: Options) -> Answer:
     """Solve a KL problem whose goal is `equation`."""
     values, measure = problem.values.array, problem.measure
-    filled, logs = values, []
     if measure.kind != "uniform":
-        # Removed samples take a value that is present, so that they disturb neither extremes nor sums.
-        present = measure.max(jnp.where(measure.support, values, -jnp.inf))
-        filled, logs = jnp.where(measure.support, values, present), [measure.log_weights]
         equation = replace(equation, level=jnp.where(measure.valid, equation.level, jnp.nan))
     search: Callable[..., tuple[Root, Extent]] = functools.partial(
-        _search_rows, problem.values.axis, Groups(values.ndim > 1)
+        _search_rows, problem.values.axis, Groups(values.ndim > 1), measure.kind
     )
     search = batches_itself(search) if measure.name is None else search
     # Plain zeros stay out of the search's arrays, and so does the origin of rewards.
     noise = replace(options.noise, origin=0.0) if equation.one_sided else options.noise
     known = {name: x for name, x in vars(noise).items() if not isinstance(x, float)}
     start = None if options.start is None else finite_or_zero(options.start)
-    root, extent = search(filled, logs, equation, start, known, options.tolerance, options.max_steps)
+    root, extent = search(
+        values, _base_arrays(measure), equation, start, known, options.tolerance, options.max_steps
+    )
 
     fit: _Fit = root.memo
-    return _point(problem, fit, extent, equation.one_sided), Outcome(
+    return _point(problem, fit, extent), Outcome(
         status=fit.status,
         steps=root.steps,
         residual=fit.residual,
@@ -84,19 +94,18 @@ def solve_kl(problem: Problem[Vector, object], equation: KLEquation, options: Op
     )
 
 
-def _point(problem: Problem[Vector, object], fit: _Fit, extent: Extent, removes: bool) -> Point:
+def _base_arrays(measure: Measure) -> list[Array]:
+    return {"uniform": [], "linear": [measure.weights], "log": [measure.log_weights]}[measure.kind]
+
+
+def _point(problem: Problem[Vector, object], fit: _Fit, extent: Extent) -> Point:
     """`ξ* = exp(λR − ψ(λ))`."""
     values, measure, top = problem.values.array, problem.measure, fit.top[..., None]
     raw, log_mass = exponent(values, fit.multiplier, top), (fit.log_mass - extent.log_base_mass)[..., None]
     usable = jnp.isfinite(values) & ((extent.edge == 0) | (values == top))
-    score, ok = jnp.where(usable, raw - log_mass, -jnp.inf), is_ok(fit.status)
-    if measure.kind == "uniform":
-        weights = equal_base_weights(
-            values, measure, fit.multiplier, top, fit.inverse_mass[..., None], ok, removes
-        )
-    else:
-        weights = jnp.where(measure.support, jnp.exp((raw + measure.log_weights) - log_mass), 0)
-        weights = jnp.where(ok, weights, jnp.nan)
+    score = jnp.where(usable, raw - log_mass, -jnp.inf)
+    arrays = [values, *_base_arrays(measure)]
+    weights = tilted_weights(measure.kind, arrays, fit.multiplier, top, fit.scale[..., None])
     multiplier = jnp.where(extent.edge == 0, fit.multiplier, 0)
     psi, density = multiplier * top + log_mass, jnp.minimum(jnp.exp(score), huge(values))
     return Point(
@@ -104,7 +113,8 @@ def _point(problem: Problem[Vector, object], fit: _Fit, extent: Extent, removes:
         normalizer=psi,
         score=score,
         density=density,
-        weights=weights,
+        # In reverse mode, XLA would otherwise keep their exponentials too.
+        weights=stored(weights),
         mean=jnp.mean(fit.mean),
         divergence=fit.divergence,
     )
@@ -113,8 +123,9 @@ def _point(problem: Problem[Vector, object], fit: _Fit, extent: Extent, removes:
 def _search_rows(
     axis: Axis,
     groups: Groups,
+    kind: Kind,
     values: Array,
-    logs: list[Array],
+    base: list[Array],
     equation: KLEquation,
     start: Array | None,
     noise: dict[str, Array],
@@ -125,11 +136,13 @@ def _search_rows(
     options = Options(tolerance=tolerance, max_steps=max_steps, noise=Noise(**noise))
 
     def search(rows: Rows) -> tuple[Root, Extent]:
-        whole = _Search.of(rows, groups, equation, options)
+        whole = _Search.of(
+            Samples(rows, kind, equation.one_sided, equation.doubles), groups, equation, options
+        )
         multiplier, centre = whole.first_guess() if start is None else (start, whole.extent.centre)
         return whole.solve_lambda(multiplier, centre), whole.extent
 
-    return over_rows(search, [values, *logs], axis)
+    return over_rows(search, [values, *base], axis, FILLERS[kind])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -142,7 +155,7 @@ class _Search:
         settled: Whether the multiplier is known to be 0 or infinite.
     """
 
-    rows: Rows
+    samples: Samples
     groups: Groups
     equation: KLEquation
     options: Options
@@ -153,11 +166,11 @@ class _Search:
     valid: Array
 
     @classmethod
-    def of(cls, rows: Rows, groups: Groups, equation: KLEquation, options: Options) -> Self:
-        extent = equation.extent(rows, groups, options.noise)
+    def of(cls, samples: Samples, groups: Groups, equation: KLEquation, options: Options) -> Self:
+        extent = equation.extent(samples, groups, options.noise)
         low, high, constant = extent.low, extent.high, groups.all(extent.low == extent.high)
         return cls(
-            rows=rows,
+            samples=samples,
             groups=groups,
             equation=equation,
             options=options,
@@ -165,19 +178,20 @@ class _Search:
             widest=jnp.clip(groups.max(high - low), tiny(high), huge(high)),
             constant=constant,
             settled=(extent.edge != 0) | constant | equation.is_met_at_zero,
-            valid=groups.all(jnp.isfinite(low) & jnp.isfinite(high)) & equation.is_valid,
+            valid=groups.all(jnp.isfinite(low) & jnp.isfinite(high) & (low <= high)) & equation.is_valid,
         )
 
     def first_guess(self) -> tuple[Array, Array]:
         """A multiplier and its mean: from a subsample, from the base moments, or else 0."""
         zero, tolerance = jnp.zeros_like(self.equation.level), self.options.tolerance
-        if (rows := self.rows.subsample()) is not None:
+        some_groups = self.samples.subsample(-2) if self.groups.present else None
+        if (samples := some_groups or self.samples.subsample()) is not None:
             rough = replace(self.options, tolerance=jnp.full_like(tolerance, _SUBSAMPLE_TOLERANCE))
-            sample = self.of(rows, self.groups, self.equation, rough)
+            sample = self.of(samples, self.groups, self.equation, rough)
             fit: _Fit = sample.solve_lambda(zero, sample.extent.centre).memo
             guess = jnp.where(fit.status == Status.SOLVED.value, fit.multiplier, 0)
-            mean, divergence = fit.mean, fit.divergence
-        elif self.rows.is_large and len(self.rows.arrays) == 1:
+            mean, divergence = self.extent.centre if some_groups else fit.mean, fit.divergence
+        elif self.samples.rows.is_large:
             guess, mean, divergence = self._step_from_base()
         else:
             return zero, self.extent.centre
@@ -189,9 +203,7 @@ class _Search:
         """A multiplier, with its mean and divergence, from moments that need no `exp`."""
         extent, groups, zero = self.extent, self.groups, jnp.zeros_like(self.equation.level)
         scale = 1 / self.widest
-        here = taylor_psi_at_zero(
-            self.rows, extent.centre, groups.each(scale), extent.log_base_mass, self.equation.one_sided
-        )
+        here = taylor_psi_at_zero(self.samples, extent.centre, groups.each(scale), extent.log_base_mass)
         low, high = ((x - extent.centre) * groups.each(scale) for x in (extent.low, extent.high))
         at = Position(
             multiplier=zero,
@@ -202,7 +214,7 @@ class _Search:
             rounding=zero,
             tolerance=self.options.tolerance,
         )
-        move = self.equation.halley_step(lambda _: here, here, groups, extent, at).move
+        move = self.equation.halley_step(here, here, groups, extent, at).move
         shift = groups.each(move) * here.variance
         mean = jnp.clip(extent.centre + shift / groups.each(scale), extent.low, extent.high)
         return move * scale, mean, move * groups.mean(shift) / 2
@@ -219,7 +231,7 @@ class _Search:
             status=zero.astype(jnp.int32),
             top=centre,
             log_mass=centre,
-            inverse_mass=centre,
+            scale=centre,
             mean=centre,
             unit=centre,
         )
@@ -234,11 +246,8 @@ class _Search:
         centre = self.equation.centre(extent, each(multiplier), last.mean)
         centre = jnp.where(each(extent.edge) != 0, top, centre)
         low, high, x_top = ((x - centre) * each(scale) for x in (extent.low, extent.high, top))
-
-        def expand(multiplier: Array) -> Expansion:
-            return taylor_psi(self.rows, each(multiplier), top, centre, each(scale), self.equation.one_sided)
-
-        here = expand(multiplier)
+        expansions = taylor_psi(self.samples, each(multiplier), top, centre, each(scale))
+        here = expansions[0]
         divergence = each(t) * (here.mean - x_top) - (here.log_mass - extent.log_base_mass)
         at = Position(
             multiplier=multiplier,
@@ -249,7 +258,7 @@ class _Search:
             rounding=4 * epsilon(t) * groups.mean(1 + jnp.abs(each(t) * x_top)),
             tolerance=tolerance,
         )
-        step = self.equation.halley_step(expand, here, groups, extent, at)
+        step = self.equation.halley_step(here, expansions[-1], groups, extent, at)
         fit, sound = self._fit(here, at, step, scale, centre, top)
         done = (fit.residual <= tolerance) | ~sound
         return Probe(excess=step.excess, proposal=multiplier + step.move * scale, done=done, memo=fit)
@@ -263,7 +272,7 @@ class _Search:
         there, sound = here.moved(each(at.t), each(move)), self.valid & groups.all(~jnp.isnan(here.log_mass))
         log_mass = here.log_mass + there.psi_gain - each(move) * ((top - centre) * each(scale))
         mean = jnp.clip(centre + there.mean / each(scale), extent.low, extent.high)
-        unit = here.spread / each(scale)
+        unit, is_log = here.spread / each(scale), self.samples.kind == "log"
         met = (residual <= at.tolerance) & (self.settled | self._survives_rounding(at.multiplier, mean, unit))
         status = verdict(valid=sound, infeasible=extent.beyond, converged=met, boundary=extent.edge != 0)
         return _Fit(
@@ -273,7 +282,7 @@ class _Search:
             status=status,
             top=top,
             log_mass=log_mass,
-            inverse_mass=jnp.where(each(is_ok(status)), jnp.exp(-log_mass), jnp.nan),
+            scale=jnp.where(each(is_ok(status)), -log_mass if is_log else exp(-log_mass), jnp.nan),
             mean=mean,
             unit=unit,
         ), sound

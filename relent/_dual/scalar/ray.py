@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 from dataclasses import replace
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -189,6 +190,9 @@ class Equation(Goal):
     A new one needs `terms` and `residual`, and what `Goal` leaves abstract. The other methods suit a quantity
     that, like a divergence, rises from its least value at the base weights as `λ²`, for `λ ≥ 0`.
     """
+
+    # Whether the answer is the greedy weights, whatever the data.
+    is_limit: ClassVar[bool] = False
 
     @abc.abstractmethod
     def terms(self, ray: Ray, primal: Primal, x: Array) -> list[Array]:

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from relent._base import record
-from relent._kernels import Rows, power_sums, tilted_moments
+from relent._kernels import Samples, apart
 
 # The polynomial is trusted while its last term is below this share of the variance, and its root lies
 # within this share of the step that led there.
@@ -33,7 +33,7 @@ class Groups:
         return x[..., None] if self.present else x
 
     def mean(self, x: Array) -> Array:
-        return jnp.mean(x, axis=-1) if self.present else x
+        return jnp.mean(apart(x), axis=-1) if self.present else x
 
     def max(self, x: Array) -> Array:
         return jnp.max(x, axis=-1) if self.present else x
@@ -117,16 +117,18 @@ class Expansion:
 
 
 def taylor_psi(
-    rows: Rows, multiplier: Array, top: Array, centre: Array, scale: Array, removes: bool
-) -> Expansion:
-    """The expansion at `multiplier`, from one pass over `rows`."""
-    log_mass, spread, powers = tilted_moments(rows, multiplier, top, centre, scale, removes)
-    return Expansion(log_mass=log_mass, spread=spread, powers=powers)
+    samples: Samples, multiplier: Array, top: Array, centre: Array, scale: Array
+) -> list[Expansion]:
+    """The expansion at `multiplier` and, if the search doubles, at twice that, from one pass."""
+    return [
+        Expansion(log_mass=log_mass, spread=spread, powers=powers)
+        for log_mass, spread, powers in samples.tilted_moments(multiplier, top, centre, scale)
+    ]
 
 
-def taylor_psi_at_zero(rows: Rows, centre: Array, scale: Array, log_count: Array, removes: bool) -> Expansion:
-    """The expansion at `λ = 0` for equal weights, with the root mean square standing in for the spread."""
-    powers = [total * jnp.exp(-log_count) for total in power_sums(rows, centre, scale, removes)]
+def taylor_psi_at_zero(samples: Samples, centre: Array, scale: Array, log_count: Array) -> Expansion:
+    """The expansion at `λ = 0`, with the root mean square standing in for the spread."""
+    powers = [total * jnp.exp(-log_count) for total in samples.power_sums(centre, scale)]
     return Expansion(log_mass=log_count, spread=jnp.sqrt(powers[1]), powers=powers)
 
 

@@ -12,7 +12,7 @@ from relent._reweighting.evaluation import evaluate
 from relent._reweighting.messages.facts import apart, limits_of, name_columns, support_of
 from relent._reweighting.messages.samples import Samples
 from relent._reweighting.messages.units import wrong_sum, wrong_unit
-from relent._reweighting.posing import compiled
+from relent._reweighting.posing import solver
 from relent._reweighting.request import Request
 from relent._reweighting.solution import Solution
 
@@ -63,7 +63,7 @@ def beyond_limits(request: Request, grouped: bool) -> str:
     goal, present = request.goal, support_of(request, grouped)
     flat = request._replace(values=np.where(present, 0.0, -np.inf), constraints=None, start=None)
     nearest = evaluate(
-        compiled(False, grouped, None), flat._replace(goal=Radius(jnp.asarray(np.inf))), grouped, None
+        solver(False, grouped, None), flat._replace(goal=Radius(jnp.asarray(np.inf))), grouped, None
     )
     cause = "the limits of Bounded exclude the base weights, and the nearest weights within them"
     if isinstance(goal, Radius | SubjectTo):
@@ -131,7 +131,7 @@ def _alone(request: Request, dtype: np.dtype) -> Request:
 
 
 def _solve(request: Request, *limits: Any) -> Solution:
-    return evaluate(compiled(False, False, None), request._replace(goal=Target(*limits)), False, None)
+    return evaluate(solver(False, False, None), request._replace(goal=Target(*limits)), False, None)
 
 
 def _shrink(
