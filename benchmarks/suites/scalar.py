@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import relent
-from benchmarks.harness import duration, geometric_mean, installed, race, times
+from benchmarks.harness import duration, geometric_mean, race, times
+from benchmarks.suites import _optimistix
 
 ROUND = [(1, 10**6), (1, 10**7), (32768, 32), (4096, 256), (256, 4096)]
 UNEVEN = [(1, 1_234_567), (1, 7_654_321), (21011, 50), (3001, 333), (199, 5003)]
@@ -19,18 +20,6 @@ def problems(batch, size, dtype, skewed=False):
     rewards = np.sort(rng.gamma(4.0, size=(batch, size))) if skewed else rng.normal(size=(batch, size))
     arrays = rewards, rewards.mean(1) + 0.5 * rewards.std(1)
     return [jnp.asarray(x if batch > 1 else x[0], dtype) for x in arrays]
-
-
-def newton_weights(rewards, target):
-    import optimistix
-
-    def residual(multiplier, _):
-        return jnp.dot(jax.nn.softmax(multiplier * rewards), rewards, precision="highest") - target
-
-    tolerance = 1e-4 if rewards.dtype == jnp.float32 else 1e-8
-    solver = optimistix.Newton(rtol=tolerance, atol=tolerance)
-    root = optimistix.root_find(residual, solver, jnp.zeros_like(target), max_steps=30, throw=False)
-    return jax.nn.softmax(root.value * rewards)
 
 
 def relent_weights(rewards, target):
@@ -62,29 +51,23 @@ def against_newton(shapes, skewed):
             calls = {
                 "relent": relent_weights,
                 "softmax": lambda rewards, target: jax.nn.softmax(rewards * target),
+                "peer": _optimistix.solve,
             }
-            calls |= {"peer": newton_weights} if installed("optimistix") else {}
             timed = race({name: call(function, *data) for name, function in calls.items()})
             ours = timed["relent"]
             assert miss(ours.result, *data) < accuracy
             row = {"dtype": dtype, "size": label(*shape), "relent": duration(ours.seconds)}
             row |= {"softmaxes": f"{ours.seconds / timed['softmax'].seconds:.1f}"}
             row |= {"compile": duration(ours.compile_seconds), "miss": f"{miss(ours.result, *data):.0e}"}
-            if peer := timed.get("peer"):
-                ratios.append(peer.seconds / ours.seconds)
-                reached = miss(peer.result, *data)
-                row |= {
-                    "optimistix": duration(peer.seconds),
-                    "its miss": f"{reached:.0e}" + "!" * (not reached < accuracy),
-                }
-                row |= {"speed-up": times(ratios[-1])}
-            yield row
-        if ratios:
-            yield {
-                "dtype": dtype,
-                "size": "geometric mean",
-                "speed-up": f"**{times(geometric_mean(ratios))}**",
+            peer = timed["peer"]
+            ratios.append(peer.seconds / ours.seconds)
+            reached = miss(peer.result, *data)
+            row |= {
+                "optimistix": duration(peer.seconds),
+                "its miss": f"{reached:.0e}" + "!" * (not reached < accuracy),
             }
+            yield row | {"speed-up": times(ratios[-1])}
+        yield {"dtype": dtype, "size": "geometric mean", "speed-up": f"**{times(geometric_mean(ratios))}**"}
 
 
 def normal():
@@ -153,10 +136,9 @@ def small_call():
         "`relent.solve`, NumPy input": lambda: relent.solve(*on_host).weights,
         "`jax.jit` of its weights": call(relent_weights, rewards, target),
     }
-    if installed("optimistix"):
-        peer = jax.jit(newton_weights)
-        calls["`jax.jit` of the optimistix route, JAX arrays"] = lambda: peer(rewards, target)
-        calls["`jax.jit` of the optimistix route, NumPy input"] = lambda: peer(*on_host)
+    peer = jax.jit(_optimistix.solve)
+    calls["`jax.jit` of the optimistix route, JAX arrays"] = lambda: peer(rewards, target)
+    calls["`jax.jit` of the optimistix route, NumPy input"] = lambda: peer(*on_host)
     for name, timing in race(calls, least=10).items():
         assert miss(timing.result, rewards, target) < 1e-5
         yield {"call": name, "time": duration(timing.seconds)}
