@@ -4,6 +4,7 @@ The peers are slow and seeded, so their runs are kept in `benchmarks/results/bbo
 version. Delete that file to run them again.
 """
 
+import contextlib
 import json
 import math
 import warnings
@@ -58,19 +59,24 @@ class Objective:
         return gap * math.exp(self.task.noise * self.random.normal()) if self.task.noise else gap
 
 
-def run_strategy(strategy, task):
-    """One run through `ask` and `tell`. Like `cma`, it gives up once the values are within 1e-11."""
-    objective = Objective(task)
+def drive(strategy, objective):
+    """Ask and tell until the objective ends the run, yielding each generation's gaps."""
     state, key = strategy.init(objective.start, DEVIATION), jax.random.key(objective.seed)
-    flat = 0
-    try:
-        while flat < 10:
+    with contextlib.suppress(Finished):
+        while True:
             key, samples = _ask(strategy, key, state)
             gaps = np.array([objective(x) for x in np.asarray(samples)])
             state, _ = strategy.tell(state, samples, -gaps)
-            flat = flat + 1 if np.ptp(gaps) < 1e-11 else 0
-    except Finished:
-        pass
+            yield gaps
+
+
+def run_strategy(strategy, task):
+    """One run. Like `cma`, it gives up once the values are within 1e-11."""
+    objective, flat = Objective(task), 0
+    for gaps in drive(strategy, objective):
+        flat = flat + 1 if np.ptp(gaps) < 1e-11 else 0
+        if flat == 10:
+            break
     return objective.outcome
 
 
@@ -84,22 +90,27 @@ def run_peer(name, task):
     """One run of `cma.fmin2` or `cma.fmin_lq_surr` with its defaults."""
     import cma
 
-    label = [name, cma.__version__, *task]
-    for line in PEER_RUNS.read_text().splitlines() if PEER_RUNS.exists() else []:
-        kept, outcome = json.loads(line)
-        if kept == label:
-            return Outcome(*outcome)
-    objective = Objective(task)
-    options = {"seed": objective.seed, "verbose": -9, "verb_log": 0, "verb_disp": 0}
-    try:
-        with warnings.catch_warnings(action="ignore"):
+    def run():
+        objective = Objective(task)
+        options = {"seed": objective.seed, "verbose": -9, "verb_log": 0, "verb_disp": 0}
+        with contextlib.suppress(Finished), warnings.catch_warnings(action="ignore"):
             getattr(cma, name)(objective, objective.start, DEVIATION, options)
-    except Finished:
-        pass
+        return objective.outcome
+
+    return Outcome(*remembered([name, cma.__version__, *task], run))
+
+
+def remembered(label, run):
+    """The numbers that `run()` gives, from `PEER_RUNS` if it has them."""
+    for line in PEER_RUNS.read_text().splitlines() if PEER_RUNS.exists() else []:
+        kept, numbers = json.loads(line)
+        if kept == label:
+            return numbers
+    numbers = run()
     PEER_RUNS.parent.mkdir(exist_ok=True)
     with PEER_RUNS.open("a") as file:
-        print(json.dumps([label, objective.outcome]), file=file)
-    return objective.outcome
+        print(json.dumps([label, numbers]), file=file)
+    return numbers
 
 
 def evaluations_per_success(outcomes):
