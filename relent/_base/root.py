@@ -36,24 +36,27 @@ class Probe:
 
 @record
 class Root:
-    """The last point evaluated, its memo, and the number of evaluations."""
+    """The last point evaluated, its memo, and the number of evaluations.
+
+    A search that was left while still `going` would have evaluated `trial` next.
+    """
 
     point: Array
     memo: Any
     steps: Array
     converged: Array
+    trial: Array
+    going: Array
 
 
 @record
 class _Search:
     root: Root
-    trial: Array
     lower: Array
     upper: Array
     last_move: Array
     slow_steps: Array
     growth: Array
-    going: Array
 
 
 def find_root(
@@ -65,6 +68,7 @@ def find_root(
     upper: ArrayLike = jnp.inf,
     max_steps: ArrayLike = 200,
     wanted: ArrayLike = True,
+    leave: int = 0,
 ) -> Root:
     """Find where an increasing function crosses zero in `(lower, upper)`, from `start`.
 
@@ -74,34 +78,36 @@ def find_root(
     ends unconverged when no float is left inside the bracket, or after `max_steps`.
 
     An array `start` is a set of independent searches; the memo's leaves then have its axes
-    first. Where `wanted` is false nothing is evaluated. The result is not differentiable.
+    first. Where `wanted` is false nothing is evaluated, and the last `leave` searches are left unfinished.
+    The result is not differentiable.
     """
 
     def step(search: _Search) -> _Search:
-        stepped = _advance(search, probe(search.trial, search.root.memo), max_steps)
+        root = search.root
+        stepped = _advance(search, probe(root.trial, root.memo), max_steps)
         return (
-            jax.tree.map(functools.partial(_update, search.going), stepped, search) if start.ndim else stepped
+            jax.tree.map(functools.partial(_update, root.going), stepped, search) if start.ndim else stepped
         )
 
+    def goes_on(search: _Search) -> Array:
+        return jnp.sum(search.root.going, dtype=jnp.int32) > leave if leave else jnp.any(search.root.going)
+
     zero, count = jnp.zeros_like(start), jnp.zeros_like(start, dtype=jnp.int32)
-    root = Root(point=start, memo=memo, steps=count, converged=count > 0)
     going = (count < max_steps) & wanted
     first = _Search(
-        root=root,
-        trial=start,
+        root=Root(point=start, memo=memo, steps=count, converged=count > 0, trial=start, going=going),
         lower=zero + lower,
         upper=zero + upper,
         last_move=zero + jnp.inf,
         slow_steps=count,
         growth=zero + 2,
-        going=going,
     )
-    return iterate(lambda search: jnp.any(search.going), step, first).root
+    return iterate(goes_on, step, first).root
 
 
 def _advance(search: _Search, here: Probe, max_steps: ArrayLike) -> _Search:
     """Narrow the bracket by what was found at the trial point, and choose the next."""
-    point = search.trial
+    point = search.root.trial
     excess, proposal = here.excess, here.proposal
     low = jnp.where(excess < 0, point, search.lower)
     high = jnp.where(excess < 0, search.upper, point)
@@ -112,18 +118,16 @@ def _advance(search: _Search, here: Probe, max_steps: ArrayLike) -> _Search:
     growth = jnp.where(trusted, search.growth, jnp.minimum(search.growth**2, huge(point) ** 0.25))
     steps = search.root.steps + 1
     going = ~here.done & (trial > low) & (trial < high) & (steps < max_steps)
-    root = Root(point=point, memo=here.memo, steps=steps, converged=here.done)
+    root = Root(point=point, memo=here.memo, steps=steps, converged=here.done, trial=trial, going=going)
     # After a cut, a proposal must beat both the cut and the last proposal to be followed again.
     last_move = jnp.fmin(move, jnp.abs(trial - point))
     return _Search(
         root=root,
-        trial=trial,
         lower=low,
         upper=high,
         last_move=last_move,
         slow_steps=slow_steps,
         growth=growth,
-        going=going,
     )
 
 

@@ -83,26 +83,19 @@ def _threshold(generator: Divergence, measure: Measure, values: Array) -> Array:
     This is a weighted quantile. A search that snaps to the data needs no sort, and only sums cross devices.
     It interpolates the log odds, and halves an end that stays, as the Illinois method does.
     """
-    (lower, upper), support, lowest = generator.limits, measure.support, float(jnp.finfo(values.dtype).min)
+    support, lowest = measure.support, float(jnp.finfo(values.dtype).min)
     negated, top = max_each(measure, *(jnp.where(support, x, lowest) for x in (-values, values)))
-    # A sample's room is what it takes on top of its floor if it is filled.
-    arrays, room = [jnp.where(support, values, jnp.nan)], jnp.ones_like(top)
-    if generator.is_per_sample:
-        arrays.append(jnp.where(support, measure.weights * (upper - lower), 0))
-        room, spare = measure.sum(arrays[1]), 1 - measure.sum(jnp.where(support, measure.weights * lower, 0))
-    else:
-        spare = measure.sum(measure.weights)
-        room, spare = spare, divide(1 - lower * spare, (upper - lower) * room)
-        arrays.append(measure.weights)
+    rooms, room, spare = _rooms(generator, measure)
     sample = room / (2 * measure.count(values.shape[-1]))
 
     def log_odds(taken: Array) -> Array:
         return jnp.log((taken + sample) / (room - taken + sample) * (room - spare) / (spare + 2 * sample))
 
-    def terms(values: Array, rooms: Array, level: Array, minus_one: Array) -> list[Array]:
+    def terms(values: Array, *others: Array) -> list[Array]:
+        *rooms, level, minus_one = others
         above, below = values > level, values <= level
-        next_up = jnp.where(above, minus_one * values, lowest)
-        return [next_up, jnp.where(below, values, lowest), jnp.where(above, rooms, 0)]
+        taken = jnp.where(above, rooms[0] if rooms else -minus_one, 0)
+        return [jnp.where(above, minus_one * values, lowest), jnp.where(below, values, lowest), taken]
 
     def narrow(rows: Rows, last: _Bracket) -> _Bracket:
         share = last.from_low / (last.from_low + last.to_high)
@@ -133,4 +126,22 @@ def _threshold(generator: Divergence, measure: Measure, values: Array) -> Array:
         to_high=-log_odds(0 * room),
         raised=top < top,
     )
-    return over_rows(search, arrays, measure, (jnp.nan, 0.0))
+    arrays = [jnp.where(support, values, jnp.nan), *rooms]
+    return over_rows(search, arrays, measure, (jnp.nan, 0.0)[: len(arrays)])
+
+
+def _rooms(generator: Divergence, measure: Measure) -> tuple[list[Array], Array, Array]:
+    """What each sample takes on top of its floor if it is filled, their sum, and the mass left to share.
+
+    The unit is arbitrary. If all take the same, it is that, and the list is empty.
+    """
+    (lower, upper), support, weights = generator.limits, measure.support, measure.weights
+    if generator.is_per_sample:
+        rooms = jnp.where(support, weights * (upper - lower), 0)
+        return [rooms], measure.sum(rooms), 1 - measure.sum(jnp.where(support, weights * lower, 0))
+    mass = measure.sum(weights)
+    spare = divide(1 - lower * mass, (upper - lower) * jnp.ones_like(mass))
+    if measure.kind != "uniform":
+        return [weights], mass, spare
+    unit = measure.max(weights)
+    return [], divide(mass, unit), divide(spare, unit)

@@ -25,8 +25,8 @@ _LEAST_SUBSAMPLE = 128
 _LARGE = 2**13
 # With fewer blocks, the partial sums of a whole row are small enough.
 _LEAST_BLOCKS = 4
-# For rows this short, another pass costs less than the arithmetic on many moments.
-_TINY_ROW = 20
+# One in so many members of a batch may be left to finish by themselves.
+_STRAGGLERS = 16
 
 
 class Rows:
@@ -50,6 +50,14 @@ class Rows:
     def is_large(self) -> bool:
         """Whether a pass takes long enough to be worth sparing."""
         return True
+
+    def stragglers(self, problems: int) -> int:
+        """How many of a batch of `problems` are better solved by themselves than by a pass over all."""
+        return 0
+
+    def map(self, function: Callable[[Array], Array]) -> Self:
+        """The rows that `function` makes of each array."""
+        return type(self)([function(x) for x in self.arrays], self.axis, self.fillers)
 
     def subsample(self, axis: int = -1) -> Self | None:
         """A small share of each row, or of the rows along another `axis`. None if that would gain nothing."""
@@ -80,12 +88,9 @@ class FoldedRows(Rows):
     """
 
     def orders(self, is_long: bool) -> tuple[int, int]:
-        # A batch repeats a pass if any row needs it, and short rows are the least predictable.
-        if not is_long and (self.length > SHORT_ROW or not self.is_large):
+        if not is_long:
             return 6, 6
-        if self.arrays[0].dtype != jnp.float32:
-            return 10, 8
-        return (4, 4) if self.length <= _TINY_ROW else (10, 8 if self.length <= 2 * _TINY_ROW else 6)
+        return 10, 8 if self.arrays[0].dtype != jnp.float32 else 6 if self.length > SHORT_ROW else 4
 
     @property
     def is_large(self) -> bool:
@@ -95,8 +100,12 @@ class FoldedRows(Rows):
         shape = self.arrays[0].shape[axis:]
         if math.prod(shape) < _SUBSAMPLE_FROM or shape[0] < _LEAST_SUBSAMPLE * _STRIDE:
             return None
-        arrays = [jax.lax.slice_in_dim(x, 0, None, _STRIDE, axis) for x in self.arrays]
-        return type(self)(arrays, self.axis, self.fillers)
+        return self.map(lambda x: jax.lax.slice_in_dim(x, 0, None, _STRIDE, axis))
+
+    def stragglers(self, problems: int) -> int:
+        # Short rows are the least predictable. For others, a second search would not repay its compiling.
+        is_worthwhile = self.length <= SHORT_ROW and self.arrays[0].size >= _SUBSAMPLE_FROM
+        return problems // _STRAGGLERS if is_worthwhile and problems >= _LEAST_SUBSAMPLE else 0
 
     def maxima(self, terms: Terms, *scalars: Array) -> list[Array]:
         whole = self._whole(terms, scalars)

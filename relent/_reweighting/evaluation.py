@@ -22,6 +22,8 @@ from relent._reweighting.sharing import pad_rows
 _WIDENED_TOLERANCE = 1e-9
 # Relative base weights below this are passed as logarithms, since float32 would lose their products.
 _LEAST_WEIGHT = 1e-30
+# From this length, the search for one multiplier takes a third of the attempt's time.
+_LONG_COLUMN = 2**19
 _NOT_CONVERGED = Status.NOT_CONVERGED.value
 
 
@@ -62,7 +64,7 @@ def evaluate(
             return program(function, posed, has_stages)(posed)
 
     shared, direct = request if grouped else pad_rows(request, (function, structure)), None
-    if has_attempt(request.goal, grouped):
+    if has_attempt(request.goal, grouped) and not _has_faster_search(request, grouped):
         if not _is_unsolved(result := run(Stage.ATTEMPT, wide)):
             return result
         direct = Stage.DIRECT
@@ -78,6 +80,12 @@ def was_widened(request: Request, status: Status) -> bool:
     """Whether `evaluate` solved in float64, whatever the dtype of the result."""
     retried = status == Status.NOT_CONVERGED and _is_on_host(request)
     return (retried or any(map(_is_float64, request.samples))) and not is_traced(request)
+
+
+def _has_faster_search(request: Request, grouped: bool) -> bool:
+    """Whether this is one column under KL, so long that its own search soon repays the extra compiling."""
+    is_kl = request.divergence is None or request.divergence.is_kl
+    return is_kl and not request.has_columns(grouped) and len(request.values) >= _LONG_COLUMN
 
 
 def _is_on_host(request: Request) -> bool:

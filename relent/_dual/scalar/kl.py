@@ -8,12 +8,13 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from relent._base import Probe, Root, epsilon, exp, find_root, finite_or_zero, huge, record, tiny
+from relent._base import Probe, Root, epsilon, exp, find_root, finite_or_zero, huge, record, tiny, when
 from relent._columns import Vector
 from relent._dual.measure import Measure
 from relent._dual.options import Noise, Options
@@ -140,7 +141,9 @@ def _search_rows(
             Samples(rows, kind, equation.one_sided, equation.doubles), groups, equation, options
         )
         multiplier, centre = whole.first_guess() if start is None else (start, whole.extent.centre)
-        return whole.solve_lambda(multiplier, centre), whole.extent
+        few = rows.stragglers(tolerance.size)
+        root = whole.solve_lambda(multiplier, centre, leave=few)
+        return when(jnp.any(root.going), lambda: whole.finish(root, few), root) if few else root, whole.extent
 
     return over_rows(search, [values, *base], axis, FILLERS[kind])
 
@@ -219,8 +222,8 @@ class _Search:
         mean = jnp.clip(extent.centre + shift / groups.each(scale), extent.low, extent.high)
         return move * scale, mean, move * groups.mean(shift) / 2
 
-    def solve_lambda(self, start: Array, centre: Array) -> Root:
-        """The search from `start`, whose mean is near `centre`. Its memo is a `_Fit`."""
+    def solve_lambda(self, start: Array, centre: Array, leave: int = 0) -> Root:
+        """The search from `start`, whose mean is near `centre`, as in `find_root`. Its memo is a `_Fit`."""
         edge, lower = self.extent.edge, 0.0 if self.equation.one_sided else -jnp.inf
         start = jnp.maximum(start, 0) if self.equation.one_sided else start
         start, zero = jnp.where(self.settled, edge * huge(edge), start), jnp.zeros_like(edge)
@@ -236,7 +239,21 @@ class _Search:
             unit=centre,
         )
         max_steps = jnp.maximum(self.options.max_steps, 1)
-        return find_root(self._probe, start, first, lower=lower, max_steps=max_steps)
+        return find_root(self._probe, start, first, lower=lower, max_steps=max_steps, leave=leave)
+
+    def finish(self, root: Root, few: int) -> Root:
+        """`root`, once the `few` members of the batch that it left unfinished have been solved by themselves."""
+        members = jnp.nonzero(root.going, size=few, fill_value=root.going.size)
+
+        def take(x: Any) -> Any:
+            return x.at[members].get(mode="clip") if isinstance(x, Array) else x
+
+        options = replace(self.options, max_steps=self.options.max_steps - root.steps)
+        samples = replace(self.samples, rows=self.samples.rows.map(take))
+        own = _Search(**jax.tree.map(take, vars(self) | {"samples": samples, "options": options}))
+        found = own.solve_lambda(take(root.trial), take(root.memo.mean))
+        found = replace(found, steps=found.steps + take(root.steps))
+        return jax.tree.map(lambda x, new: x.at[members].set(new, mode="drop"), root, found)
 
     def _probe(self, multiplier: Array, last: _Fit) -> Probe:
         """One pass, and the step that it calls for."""
