@@ -7,10 +7,14 @@ from relent._search import (
     More,
     MoreState,
     Reps,
+    Restarts,
+    RestartsState,
     Result,
     State,
     default_strategy,
+    load,
     run,
+    save,
     update,
 )
 
@@ -21,9 +25,13 @@ __all__ = [
     "More",
     "MoreState",
     "Reps",
+    "Restarts",
+    "RestartsState",
     "Result",
     "State",
     "default_strategy",
+    "load",
     "run",
+    "save",
     "update",
 ]

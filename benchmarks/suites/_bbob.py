@@ -22,7 +22,6 @@ class Task(NamedTuple):
     function: int
     dimension: int
     instance: int
-    noise: float = 0.0  # Each evaluation's gap to the optimum is multiplied by exp(noise · N(0, 1)).
     budget: int = 3000  # Evaluations per dimension.
 
 
@@ -56,7 +55,7 @@ class Objective:
         self.outcome = Outcome(self.outcome.evaluations + 1, min(self.outcome.gap, gap))
         if self.outcome.solved or self.outcome.evaluations >= self.task.budget * self.task.dimension:
             raise Finished
-        return gap * math.exp(self.task.noise * self.random.normal()) if self.task.noise else gap
+        return gap
 
 
 def drive(strategy, objective):
@@ -64,7 +63,7 @@ def drive(strategy, objective):
     state, key = strategy.init(objective.start, DEVIATION), jax.random.key(objective.seed)
     with contextlib.suppress(Finished):
         while True:
-            key, samples = _ask(strategy, key, state)
+            key, samples = ask(strategy, key, state)
             gaps = np.array([objective(x) for x in np.asarray(samples)])
             state, _ = strategy.tell(state, samples, -gaps)
             yield gaps
@@ -81,7 +80,7 @@ def run_strategy(strategy, task):
 
 
 @jax.jit
-def _ask(strategy, key, state):
+def ask(strategy, key, state):
     key, draw = jax.random.split(key)
     return key, strategy.ask(draw, state)
 

@@ -1,6 +1,8 @@
 """Small tanh networks on gymnax's control tasks, trained on equal numbers of episodes."""
 
+import dataclasses
 import functools
+import statistics
 from typing import NamedTuple
 
 import jax
@@ -46,8 +48,39 @@ def _by_strategy(strategy, key, reward_fn, mean, problem):
     return search.run(key, reward_fn, mean, DEVIATION, generations, strategy, problem.episodes_each).mean
 
 
+def _independently(key, reward_fn, mean, problem, averages=True):
+    strategy = search.default_strategy(len(mean))
+    first = strategy.init(mean, DEVIATION)
+
+    def generation(state, key):
+        samples = strategy.ask(key, state)
+        return strategy.tell(state, samples, _own_episodes(reward_fn, key, samples))[0], None
+
+    keys = jax.random.split(key, problem.episodes // first.population)
+    return jax.lax.scan(generation, first if averages else dataclasses.replace(first, noise=None), keys)[
+        0
+    ].mean
+
+
+def _own_episodes(reward_fn, key, samples):
+    return jax.vmap(reward_fn)(jax.random.split(jax.random.fold_in(key, 1), len(samples)), samples)
+
+
+def _evosax_independently(key, reward_fn, mean, problem):
+    return run_evosax(
+        key, reward_fn, mean, DEVIATION, problem.episodes // PEER_POPULATION, PEER_POPULATION, None
+    )
+
+
+INDEPENDENT = {
+    "default": _independently,
+    "the same, never averaging": functools.partial(_independently, averages=False),
+    "evosax CMA-ES(64)": _evosax_independently,
+}
+
+
 def run_evosax(key, reward_fn, mean, std, generations, population, episodes):
-    """evosax's CMA-ES with its defaults, on the episode keys that `search.run` uses."""
+    """evosax's CMA-ES with its defaults, on the episode keys of `search.run`, or if None on a key each."""
     from evosax.algorithms import CMA_ES
 
     method = CMA_ES(population, mean)
@@ -55,19 +88,26 @@ def run_evosax(key, reward_fn, mean, std, generations, population, episodes):
 
     def generation(state, keys):
         samples, state = method.ask(keys[0], state, options)
-        rewards = jax.vmap(jax.vmap(reward_fn, (0, None)), (None, 0))(keys[1:], samples).mean(axis=1)
+        if episodes is None:
+            rewards = _own_episodes(reward_fn, keys[1], samples)
+        else:
+            rewards = jax.vmap(jax.vmap(reward_fn, (0, None)), (None, 0))(keys[1:], samples).mean(axis=1)
         return method.tell(keys[0], samples, -rewards, state, options)[0], None
 
-    keys = jax.vmap(lambda g: jax.random.split(jax.random.fold_in(key, g), 1 + episodes))(
+    keys = jax.vmap(lambda g: jax.random.split(jax.random.fold_in(key, g), 1 + (episodes or 1)))(
         jnp.arange(generations)
     )
     return jax.lax.scan(generation, method.init(key, mean, options), keys)[0].mean
 
 
-def final_return(method, problem, seed):
-    """The mean return, on 256 new episodes, of the policy that `method` ends with."""
+def summary(method, problem):
+    """The seeds whose policy ends above the bar on 256 new episodes, and the median return."""
     with jax.enable_x64(False):
-        return float(_train_and_test(method, problem, jax.random.key(seed)))
+        returns = [
+            float(_train_and_test(method, problem, jax.random.key(seed))) for seed in range(problem.seeds)
+        ]
+    above = sum(value > problem.bar for value in returns)
+    return f"{above} of {problem.seeds} ({round(statistics.median(returns))})"
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import statistics
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +18,6 @@ RELENT = {
     "default": lambda task: run_strategy(search.default_strategy(task.dimension), task),
 }
 CMA = {"cma": functools.partial(run_peer, "fmin2")}
-SURROGATE = {"lq-cma": functools.partial(run_peer, "fmin_lq_surr")}
 
 
 def _against_cma(methods, dimensions, instances):
@@ -54,24 +52,6 @@ def bbob_other_dimensions():
     yield from _against_cma(CMA | RELENT, (2, 3, 30), range(11, 14))
 
 
-def bbob_surrogate():
-    """The same beside cma's surrogate variant, instances 1 to 3."""
-    yield from _against_cma(CMA | SURROGATE | RELENT, (5, 10, 20), range(1, 4))
-
-
-def bbob_rugged():
-    """Noisy, non-smooth and multimodal functions in 10 dimensions: median final gap (successes of 5)."""
-    noisy = itertools.product((0.1, 0.5), (1, 8, 10))
-    rugged = itertools.product((0.0,), (3, 7, 13, 15, 17, 20, 21))
-    for noise, function in [*noisy, *rugged] if installed("ioh") and installed("cma") else ():
-        row = {"function": function, "noise": noise}
-        for name, method in (CMA | RELENT).items():
-            outcomes = [method(Task(function, 10, instance, noise)) for instance in range(1, 6)]
-            gap = statistics.median(max(outcome.gap, 1e-8) for outcome in outcomes)
-            row[name] = f"{gap:.2g} ({sum(outcome.solved for outcome in outcomes)})"
-        yield row
-
-
 def control():
     """gymnax with a network of 8 hidden units: seeds that end above the bar (median return)."""
     for problem in _control.PROBLEMS if installed("gymnax") else ():
@@ -80,9 +60,7 @@ def control():
             methods["evosax CMA-ES(64)"] = _control.by_evosax
         row = {"environment": problem.name, "episodes": f"{problem.episodes:,}", "bar": problem.bar}
         for name, method in methods.items():
-            returns = [_control.final_return(method, problem, seed) for seed in range(problem.seeds)]
-            above = sum(value > problem.bar for value in returns)
-            row[name] = f"{above} of {problem.seeds} ({round(statistics.median(returns))})"
+            row[name] = _control.summary(method, problem)
         yield row
 
 
@@ -148,4 +126,4 @@ def _generation_time(strategy, dimension):
     return race({"generation": generation}, budget=0.1)["generation"].seconds
 
 
-TABLES = [bbob, bbob_other_dimensions, bbob_surrogate, bbob_rugged, control, own_time, cost_by_dimension]
+TABLES = [bbob, bbob_other_dimensions, control, own_time, cost_by_dimension]

@@ -1,9 +1,10 @@
 """Frozen dataclasses that are pytrees."""
 
 import dataclasses
+import json
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import jax
 
@@ -27,6 +28,23 @@ def record(cls: type[T]) -> type[T]:
     return _register(cls, kw_only=True)
 
 
+class Portable(tuple):
+    """The base of a `record` that users store. flax takes it as a named tuple, and `jax.export` by name."""
+
+    _fields: ClassVar[tuple[str, ...]]
+
+    def __new__(cls, **fields: Any) -> Self:
+        return tuple.__new__(cls, map(fields.get, cls._fields))
+
+    def __getnewargs_ex__(self) -> tuple[tuple[()], dict[str, Any]]:
+        return (), vars(self)
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in self._fields)})"
+        )
+
+
 def _register(cls: type[T], kw_only: bool) -> type[T]:
     """Rebuilding a node does not call `__init__`.
 
@@ -42,6 +60,7 @@ def _register(cls: type[T], kw_only: bool) -> type[T]:
     keys = [jax.tree_util.GetAttrKey(name) for name in traced]
 
     children_of, structure_of = _getter(traced), _getter(fixed)
+    names, is_portable = (*traced, *fixed), issubclass(cls, Portable)
 
     def flatten(node: T) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         return children_of(node), structure_of(node)
@@ -51,11 +70,20 @@ def _register(cls: type[T], kw_only: bool) -> type[T]:
         return list(zip(keys, children, strict=True)), structure
 
     def unflatten(structure: tuple[Any, ...], children: Any) -> T:
-        node = object.__new__(cls)
-        vars(node).update(zip(traced + fixed, (*children, *structure), strict=True))
+        values = *children, *structure
+        node = tuple.__new__(cls, values) if is_portable else object.__new__(cls)  # type: ignore[type-var]
+        vars(node).update(zip(names, values, strict=True))
         return node
 
     jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+    if is_portable:
+        cls._fields = names  # type: ignore[attr-defined]
+        jax.export.register_pytree_node_serialization(
+            cls,
+            serialized_name=f"relent.{cls.__name__}",
+            serialize_auxdata=lambda structure: json.dumps(structure).encode(),
+            deserialize_auxdata=lambda data: tuple(json.loads(data)),
+        )
     return cls
 
 

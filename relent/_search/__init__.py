@@ -5,4 +5,6 @@ from relent._search.loop import Result, default_strategy, run
 from relent._search.more import More, MoreState
 from relent._search.refit import update
 from relent._search.reps import Reps
+from relent._search.restarts import Restarts, RestartsState
 from relent._search.state import Info, State
+from relent._search.storage import load, save

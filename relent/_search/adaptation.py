@@ -22,8 +22,10 @@ from relent._search.weights import Weights
 # Departure from (57) and (58), where α_cov is 2 in both. Tuned: larger rates learn a shape in fewer episodes.
 _ALPHA_1, _ALPHA_MU = 2.8, 3.2
 # Departure: d_σ grows as the root of the population over its default, up to this factor. Large populations
-# are for noisy or rugged rewards, where a quick change of step size is costly.
-_MOST_EXTRA_DAMPING = 1.6
+# are for rugged rewards, where a quick change of step size is costly.
+_MOST_EXTRA_DAMPING = 2.5
+# Tuned: under noise, where it sets the averaging, d_σ is this share of its usual size.
+_NOISY_DAMPING = 0.6
 # Departure from (44): log σ rises by at most this, so that one long step cannot scatter the search.
 _MOST_LOG_GROWTH = 1
 # Departure from (52), which bounds the negative weights for the worst case: the rank-μ update itself is
@@ -81,16 +83,18 @@ def whitened(state: State, offsets: Array) -> Array:
     return points * (longest / jnp.sqrt(jnp.maximum(jnp.sum(points**2, axis=1), longest**2)))[:, None]
 
 
-def normalized_step(step: Array, points: Array, weights: Weights) -> Array:
+def normalized_step(step: Array, points: Array, weights: Weights, valid: Array | None) -> Array:
     """The weighted mean of whitened `points`, `step`, as the `(1, d)` direction that `adapt` takes.
 
     Departure from (43) and (45), whose factor √μ_eff is for independent draws. Mirrored ones cancel, so the
     step is divided by the root of its mean square if the same weights had been dealt out at random.
     """
     n, d = points.shape
-    centre = jnp.mean(points, axis=0)
-    spread = jnp.sum((points - centre[None]) ** 2) / (n - 1)
-    chance = (jnp.sum(centre**2) + jnp.sum((weights.positive - 1 / n) ** 2) * spread) / d
+    counted = jnp.ones(n, points.dtype) if valid is None else valid.astype(points.dtype)
+    count = float(n) if valid is None else jnp.maximum(jnp.sum(counted), 2)
+    centre = jnp.sum(counted[:, None] * points, axis=0) / count
+    spread = jnp.sum(counted[:, None] * (points - centre[None]) ** 2) / (count - 1)
+    chance = (jnp.sum(centre**2) + jnp.sum((weights.positive - counted / count) ** 2) * spread) / d
     return divide_by_root(step, chance)[None]
 
 
@@ -103,7 +107,7 @@ def adapt(
     if rewards were random. `narrowing` is added to the rank-μ update, for constraints that were met.
     """
     n, d = points.shape
-    rates = _rates(1 / jnp.sum(weights.positive**2), n, d, diagonal=state.factor.ndim == 1)
+    rates = _rates(1 / jnp.sum(weights.positive**2), n, d, state)
 
     # Cumulative step-size adaptation, (43) and (44): a path longer than chance means that steps agree.
     p_sigma = _cumulate(state.scale_path, direction, rates.c_sigma)
@@ -129,20 +133,28 @@ def divide_by_root(x: Array, square: Array) -> Array:
     return divide(x, jnp.where(usable, jnp.sqrt(jnp.where(usable, square, 1)), 0))
 
 
-def _rates(mu_eff: Array, n: int, d: int, diagonal: bool) -> _Rates:
-    """(55) to (58). Departure: `mu_eff`, and so every rate, follows each generation's own weights."""
+def _rates(mu_eff: Array, n: int, d: int, state: State) -> _Rates:
+    """(55) to (58). Departure: `mu_eff`, and so every rate, follows each generation's own weights.
+
+    Pooled generations have the rates of one with all their candidates, shared out among them.
+    """
+    pooling, averaging = state.pooling, state.averaging
+    mu_eff, slowness = mu_eff * pooling, pooling * averaging
+    extra_damping = jnp.clip(jnp.sqrt(n * pooling / base_population(d)), 1, _MOST_EXTRA_DAMPING)
     # Departure from (55), which has 5 for this 3, and `mu_eff − 1` under the root.
     c_sigma = (mu_eff + 2) / (d + mu_eff + 3)
     d_sigma = 1 + c_sigma + 2 * jnp.maximum(0, jnp.sqrt(mu_eff / (d + 1)) - 1)
     # A diagonal has d numbers to learn rather than d²/2. This factor is that of Ros and Hansen's sep-CMA-ES.
-    separable = (d + 2) / 3 if diagonal else 1
+    separable = (d + 2) / 3 if state.factor.ndim == 1 else 1
+    # Departure from (58): the limit is 1, not `1 − c_1`, which `adapt` applies as a factor.
+    c_mu = jnp.minimum(1, _ALPHA_MU * separable * (mu_eff + 1 / mu_eff - 1.75) / ((d + 2.0) ** 2 + mu_eff))
     return _Rates(
-        c_sigma=c_sigma,
-        d_sigma=d_sigma * min(_MOST_EXTRA_DAMPING, max(1, n / base_population(d)) ** 0.5),
-        c_c=(4 + mu_eff / d) / (d + 4 + 2 * mu_eff / d),
-        c_1=_ALPHA_1 * separable / ((d + 1.3) ** 2 + mu_eff),
-        # Departure from (58): the limit is 1, not `1 − c_1`, which `adapt` applies as a factor.
-        c_mu=jnp.minimum(1, _ALPHA_MU * separable * (mu_eff + 1 / mu_eff - 1.75) / ((d + 2.0) ** 2 + mu_eff)),
+        c_sigma=c_sigma / slowness,
+        d_sigma=d_sigma * jnp.where(averaging > 1, _NOISY_DAMPING, 1) * extra_damping,
+        c_c=(4 + mu_eff / d) / (d + 4 + 2 * mu_eff / d) / slowness,
+        c_1=_ALPHA_1 * separable / ((d + 1.3) ** 2 + mu_eff) / slowness,
+        # A whole generation speaks to the shape, however slowly the mean moves.
+        c_mu=c_mu / (pooling * jnp.sqrt(averaging)),
     )
 
 

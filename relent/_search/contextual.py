@@ -1,5 +1,6 @@
 """Policy search for parameters that depend on a context."""
 
+import sys
 from dataclasses import replace
 from typing import Any
 
@@ -15,9 +16,10 @@ from relent._data import as_array, as_float, axes_of, flatten, owned, unflatten
 from relent._gaussian import cholesky, identity_like, invert_factor, matvec
 from relent._kernels import stored
 from relent._search.adaptation import adapt, base_population, divide_by_root
-from relent._search.generation import clean_generation, layout_of, read_generation
+from relent._search.generation import Generation, clean_generation, layout_of, read_generation
+from relent._search.parameters import read_mean
 from relent._search.repair import Repair, detect_repair
-from relent._search.sampling import mirrored_noise
+from relent._search.sampling import candidates
 from relent._search.shaping import gaps_to_best, normal_scores, typical_gap, unit_scores
 from relent._search.state import Info, State
 from relent._search.step import advance, describe, informed_move
@@ -28,7 +30,7 @@ from relent._search.weights import Weights, weights_by_score
 _OUTLYING = 100
 
 
-@pytree
+@record
 class ContextualState(State):
     """A `State` whose mean is `mean + context · gain`. Its `best` may only have had an easy context.
 
@@ -43,6 +45,7 @@ class ContextualState(State):
         contexts = as_float(owned(as_array(contexts, "contexts")), self.gain.dtype)
         one = contexts.ndim == 0 or (contexts.ndim == 1 and len(self.gain) in (0, len(contexts)))
         means = _means(self, _read_contexts(contexts.reshape(1, -1) if one else contexts, self))
+        means = means if self.bounds is None else jnp.clip(means, *self.bounds[:, None])
         return unflatten(means[0] if one else means, self.mean)
 
 
@@ -88,26 +91,34 @@ class ContextualReps(Strategy):
         least = base_population(dimension) * (context_size + 1)
         return self.population or max(least, _enough_for_second_moments(context_size))
 
-    def init(self, mean: Any, std: Any, context_size: int = 0) -> ContextualState:
-        """Start at `mean` in every context, with deviation `std`, as `Reps.init` does.
+    def _default_population(self, dimension: int) -> int:
+        # Each context needs candidates of its own, so all of them count.
+        return sys.maxsize
+
+    def init(
+        self, mean: Any, std: Any = None, context_size: int = 0, bounds: Any = None, *, covariance: Any = None
+    ) -> ContextualState:
+        """Start at `mean` in every context. The other arguments are those of `Reps.init`.
 
         Without `context_size` the state takes its final shape at the first `tell`, so give it if the
         state is to be carried by `lax.scan`.
         """
-        state = self._start(mean, std, context_size + 1)
+        state = self._start(read_mean(mean), std, bounds, covariance, None, context_size + 1)
         return jax.tree.map(jnp.copy, ContextualState(**vars(state), gain=state.scale_path[1:]))
 
     def ask(self, key: Array, state: ContextualState, contexts: Any) -> Any:
         """Draw one candidate for each row of `contexts`, `(n, k)` or `(n,)`, with noise in mirrored pairs."""
+        self._check_state(state, ContextualState)
         return _ask(*owned((key, state)), _read_contexts(contexts, state))
 
     def tell(
-        self, state: ContextualState, samples: Any, rewards: Any, contexts: Any
+        self, state: ContextualState, samples: Any, rewards: Any, contexts: Any, valid: Any = None
     ) -> tuple[ContextualState, Info]:
         """Learn from the candidates, their rewards and the `contexts` that were given to `ask`.
 
-        Failures and repairs count as in `Reps.tell`. A context that is not finite fails its episode.
+        Failures, repairs and `valid` count as in `Reps.tell`. A context that is not finite fails its episode.
         """
+        self._check_state(state, ContextualState)
         state, layout = owned(state), layout_of(samples)
         contexts = layout.align(
             _read_contexts(contexts, state), axes_of(contexts, "contexts")[:1], "contexts"
@@ -122,7 +133,7 @@ class ContextualReps(Strategy):
         if not len(state.gain):
             paths = jnp.zeros((k + 1, len(state.factor)), state.factor.dtype)
             state = replace(state, gain=paths[1:], scale_path=paths, shape_path=paths)
-        return _tell(self, state, contexts, *read_generation(state, samples, rewards, n, layout))
+        return _tell(self, state, contexts, *read_generation(state, samples, rewards, valid, n, layout))
 
 
 def _enough_for_second_moments(k: int) -> int:
@@ -148,18 +159,23 @@ def _means(state: ContextualState, contexts: Array) -> Array:
 @jax.jit
 def _ask(key: Array, state: ContextualState, contexts: Array) -> Any:
     means = _means(state, contexts)
-    noise = mirrored_noise(key, len(means), state.factor)
-    return unflatten(means + matvec(state.factor, noise), state.mean)
+    return candidates(key, state, means, len(means))
 
 
 @jax.jit
 def _tell(
-    strategy: ContextualReps, state: ContextualState, contexts: Array, parts: list[Array], rewards: Array
+    strategy: ContextualReps,
+    state: ContextualState,
+    contexts: Array,
+    parts: list[Array],
+    rewards: Array,
+    valid: Array | None,
 ) -> tuple[ContextualState, Info]:
     contexts = as_float(contexts, state.factor.dtype)
     known = jnp.all(jnp.isfinite(contexts), axis=1)
-    generation, design = clean_generation(state, parts, rewards, known), _design(contexts, known)
-    weights, means = _weights(strategy, generation.centred, design.white), _means(state, design.contexts)
+    generation = clean_generation(state, parts, rewards, valid, known)
+    design = _design(contexts, known & generation.counted)
+    weights, means = _weights(strategy, generation, design.white), _means(state, design.contexts)
     repair = detect_repair(state, generation, means, weights, lambda repair: repair)
 
     # Row 0 is the step at the average context, and the others are its slopes in the whitened context.
@@ -188,17 +204,21 @@ def _design(contexts: Array, known: Array) -> _Design:
     return _Design(contexts=contexts, centre=centre, whitening=whitening, white=white, matrix=matrix)
 
 
-def _weights(strategy: ContextualReps, rewards: Array, white: Array) -> Weights:
+def _weights(strategy: ContextualReps, generation: Generation, white: Array) -> Weights:
     """The weights of the advantages that keep the moments of the whitened contexts."""
     (n, k), moments = white.shape, white
     if n >= _enough_for_second_moments(k):
         first, second = np.triu_indices(k)
         moments = jnp.column_stack([white, white[:, first] * white[:, second]])
-    advantages, radius = _advantages(rewards, moments), strategy._radius(n)
+    advantages, valid = _advantages(generation.centred, moments), generation.valid
+    radius = strategy._radius(n, generation.rows.shape[1])
     scores = (
-        normal_scores(advantages) if strategy.shaping == "rank" else unit_scores(stored(advantages), radius)
+        normal_scores(advantages, valid)
+        if strategy.shaping == "rank"
+        else unit_scores(stored(advantages), radius)
     )
-    return weights_by_score(scores, radius, strategy.divergence, (moments, jnp.mean(moments, axis=0)))
+    kept = finite_or_zero(jnp.mean(moments, axis=0, where=None if valid is None else valid[:, None]))
+    return weights_by_score(scores, radius, strategy.divergence, valid, (moments, kept))
 
 
 def _within_bounds(state: ContextualState, design: _Design, repair: Repair) -> ContextualState:

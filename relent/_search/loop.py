@@ -12,12 +12,12 @@ from jax import Array
 from jax.tree_util import Partial
 
 from relent._base import pytree
-from relent._data import owned
+from relent._data import count_parameters, owned
 from relent._failure import Status, is_ok
 from relent._search.derivatives import drop_overflow
 from relent._search.episodes import RewardFn, run_episodes
 from relent._search.more import More
-from relent._search.parameters import read_start
+from relent._search.parameters import read_mean
 from relent._search.progress import show_progress
 from relent._search.reps import Reps
 from relent._search.state import Info, State
@@ -101,7 +101,7 @@ def run(
     _check_count(generations, "generations", least=0)
     _check_count(episodes, "episodes")
     if strategy is None:
-        strategy = default_strategy(len(read_start(mean, std)[1]))
+        strategy = default_strategy(count_parameters(read_mean(mean)))
     if not isinstance(strategy, Reps):
         raise TypeError(
             f"strategy must be an instance of Reps or More, not {strategy!r}. ContextualReps needs contexts, "

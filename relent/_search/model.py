@@ -14,14 +14,14 @@ from jax import Array
 from jax.lax import stop_gradient
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from relent._base import divide, epsilon, gram, matmul, record, tiny
+from relent._base import Portable, divide, epsilon, gram, matmul, record, tiny
 from relent._gaussian import Quadratic, identity_like, scatter_matrix
 from relent._search.adaptation import divide_by_root
 from relent._search.shaping import gaps_to_best
 
 # A typical candidate's squared misfit, over the variance of a generation's rewards: for a model that
 # has predicted nothing, and the least, which keeps the kernel well conditioned.
-_LARGEST_MISFIT, _LEAST_MISFIT = 0.06, 1e-3
+_LARGEST_MISFIT, _LEAST_MISFIT = 0.1, 1e-3
 # Episodes this many deviations away, in position or in reward, are left out.
 _FARTHEST = 1e4
 # Episodes kept for each parameter, beside the newest generation. The fit's cost grows as their cube.
@@ -35,7 +35,7 @@ _RIDGE, _RIDGE_ROUNDINGS = 1e-4, 100
 
 
 @record
-class Memory:
+class Memory(Portable):
     """Recent generations, newest first: `(g, m, d)` candidates, `(g, m)` gaps and which are usable.
 
     Gaps are to the best of the same generation, because generations may differ by a shared offset.
@@ -66,7 +66,9 @@ def remember(memory: Memory, rows: Array, rewards: Array) -> Memory:
     return jax.tree.map(lambda new, old: jnp.concatenate([new[None], old[:-1]]), newest, memory)
 
 
-def unexplained(model: Quadratic, points: Array, rewards: Array, weights: Array) -> Array:
+def unexplained(
+    model: Quadratic, points: Array, rewards: Array, weights: Array, valid: Array | None
+) -> Array:
     """One minus the weighted squared correlation of predictions and rewards; 1 if it is negative."""
     used = jnp.isfinite(rewards)
     weights = jnp.where(used, weights, 0)
@@ -79,7 +81,7 @@ def unexplained(model: Quadratic, points: Array, rewards: Array, weights: Array)
 
     correlation = matmul(weights, standardize(model(points)) * standardize(gaps_to_best(rewards, used)))
     # Any model that orders two points rightly fits them exactly.
-    coverage = jnp.where(jnp.sum(used) > 2, jnp.mean(used, dtype=points.dtype), 0)
+    coverage = jnp.where(jnp.sum(used) > 2, jnp.mean(used, dtype=points.dtype, where=valid), 0)
     return 1 - coverage**_COVERAGE_POWER * jnp.clip(correlation, 0, 1) ** 2
 
 

@@ -49,16 +49,18 @@ class Repair:
     """What a generation shows of its constraints.
 
     Attributes:
-        found: Whether any constraint was met. It is Python's `False` if none can have been.
-        drawn: The `(n, d)` whitened candidates, as they were drawn if that can be generation.
+        found: Whether there is any constraint. It is Python's `False` if there cannot be.
+        foreign: Whether one was met that is not among the state's bounds.
+        drawn: The `(n, d)` whitened candidates, as they were drawn if that can be told.
         targets: The `(n, d)` whitened points toward which the mean may move.
         shares: Their `(n,)` weights in its step.
-        lower: The `(d,)` bounds that were met, and `−inf` elsewhere.
+        lower: The `(d,)` bounds that are known or were met, and `−inf` elsewhere.
         upper: Likewise, with `+inf`.
         narrowing: The change of the whitened covariance across the constraints.
     """
 
     found: Array | bool
+    foreign: Array | bool
     drawn: Array
     targets: Array
     shares: Array
@@ -97,16 +99,23 @@ class _Bounds:
     spanned: Array
 
 
+def bounds_of(state: State) -> tuple[Array, Array]:
+    """The `(d,)` bounds that the state holds, which are infinite if it has none."""
+    unbounded = jnp.full(len(state.factor), jnp.inf, state.factor.dtype)
+    return (-unbounded, unbounded) if state.bounds is None else (state.bounds[0], state.bounds[1])
+
+
 def no_repair(state: State, generation: Generation, means: Array, weights: Weights) -> Repair:
     """The record of candidates that are just as `ask` drew them. `means` is `(1, d)`, or one for each."""
-    points, unbounded = whitened(state, generation.rows - means), jnp.full_like(generation.rows[0], jnp.inf)
+    points, (lower, upper) = whitened(state, generation.rows - means), bounds_of(state)
     return Repair(
-        found=False,
+        found=False if state.bounds is None else jnp.array(True),
+        foreign=False,
         drawn=points,
         targets=points,
         shares=weights.positive,
-        lower=-unbounded,
-        upper=unbounded,
+        lower=lower,
+        upper=upper,
         narrowing=jnp.zeros_like(state.factor),
     )
 
@@ -161,13 +170,16 @@ def _infer(
     # Only bounds can be imposed on the mean. Otherwise it moves toward the better of each pair as told,
     # which is the usual step if neither was repaired, and cannot leave a convex set.
     of_pairs = jnp.maximum(weights.positive - _partners(weights.positive), 0)
+    lower, upper = bounds_of(state)
+    foreign = oblique | jnp.any((bounds.lower > lower) | (bounds.upper < upper))
     return Repair(
-        found=oblique | jnp.any(bounds.clipped),
+        found=foreign | (state.bounds is not None),
+        foreign=foreign,
         drawn=drawn,
         targets=jnp.where(oblique, points, drawn),
         shares=jnp.where(oblique, of_pairs, weights.positive),
-        lower=bounds.lower,
-        upper=bounds.upper,
+        lower=jnp.maximum(bounds.lower, lower),
+        upper=jnp.minimum(bounds.upper, upper),
         narrowing=narrowing,
     )
 

@@ -1,19 +1,19 @@
 """Relative entropy policy search that keeps exploring."""
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from relent._base import matmul, pytree
-from relent._data import flatten, owned, unflatten
-from relent._gaussian import matvec
-from relent._search.adaptation import Move, adapt, base_population, normalized_step
+from relent._data import count_parameters, flatten, owned
+from relent._search.adaptation import Move, adapt, normalized_step
 from relent._search.generation import Generation, clean_generation, read_generation
+from relent._search.parameters import read_mean
 from relent._search.repair import Repair, detect_repair, no_repair
-from relent._search.sampling import mirrored_noise
+from relent._search.sampling import candidates
 from relent._search.shaping import unit_scores
 from relent._search.state import Info, State
 from relent._search.step import advance, describe, informed_move
@@ -31,10 +31,10 @@ class Reps(Strategy):
     A strategy is a pytree: `radius` may be traced, and changed between generations.
 
     Attributes:
-        population: Candidates per generation. By default about `4 + 3·log(d)`, and even. Noisy or
-            rugged rewards want more.
-        radius: The weights' divergence from uniform. By default `log(population)² / 8`, within
-            0.5 and 1.6.
+        population: Candidates per generation. By default about `4 + 3·log(d)`, and even. Rugged
+            rewards want more.
+        radius: The weights' divergence from uniform. By default `log(n)² / 8` within 0.5 and 1.6,
+            where `n` is the population, or the default one if that is smaller.
         divergence: Any that `relent.maximize` takes.
         covariance: `"full"`, or `"diagonal"`, whose time and memory are linear in `d`.
         shaping: `"rank"` reweights the normal quantiles of the rewards' ranks: any increasing function
@@ -52,41 +52,70 @@ class Reps(Strategy):
 
     def population_size(self, dimension: int) -> int:
         """The number of candidates that `ask` gives for so many parameters."""
-        return self.population or base_population(dimension)
+        return self.population or self._default_population(dimension)
 
-    def init(self, mean: Any, std: Any) -> State:
-        """Start at `mean`, an array or any pytree of parameters, whose dtype the search keeps.
+    def init(self, mean: Any, std: Any = None, bounds: Any = None, *, covariance: Any = None) -> State:
+        """The state before the first generation.
 
-        `std` is one number, or has the structure of `mean`. About a quarter of the range in which the
-        answer may lie is right.
+        Args:
+            mean: An array or any pytree of parameters, whose dtype the search keeps.
+            std: One number, or with the structure of `mean`. About a quarter of the range in which the
+                answer may lie is right.
+            bounds: `(lower, upper)`, each like `std`, or None. Every candidate and every mean lies within
+                them, and a `mean` outside is moved to the nearest point inside.
+            covariance: Instead of `std`, a `(d, d)` matrix over the flattened parameters.
         """
-        return jax.tree.map(jnp.copy, self._start(mean, std))
+        mean = read_mean(mean)
+        state = self._start(mean, std, bounds, covariance, self.population_size(count_parameters(mean)))
+        return jax.tree.map(jnp.copy, state)
 
     def ask(self, key: Array, state: State) -> Any:
-        """Draw candidates, in mirrored pairs: `state.mean` with a leading axis of the population."""
-        return _ask(self, *owned((key, state)))
+        """Draw candidates, in mirrored pairs: `state.mean` with a leading axis of the population.
 
-    def tell(self, state: State, samples: Any, rewards: Any) -> tuple[State, Info]:
+        When a search has stalled, one generation lies almost at the mean, to measure the noise.
+        """
+        self._check(state)
+        return _ask(*owned((key, state)))
+
+    def tell(self, state: State, samples: Any, rewards: Any, valid: Any = None) -> tuple[State, Info]:
         """Learn from the candidates and their `(population,)` rewards, where higher is better.
 
         A reward of NaN or `−inf` counts as the worst. If all are equal or all failed, the mean stays and
         the search widens, up to the highest entropy it has had. The candidates must be in the order of
-        `ask`, and may have been clipped or projected onto a convex set.
+        `ask`, and may have been clipped or projected onto a convex set. Those that the mask `valid` marks
+        false, such as late episodes, are left out whatever they hold.
         """
+        self._check(state)
         state = owned(state)
-        return self._tell_with(self._rank_weights(state), state, samples, rewards, as_drawn=False)
+        return self._tell_with(self._rank_weights(state), state, samples, rewards, False, valid)
+
+    def _check(self, state: Any, kind: type[State] = State) -> None:
+        """Refuse the state of another strategy or population."""
+        self._check_state(state, kind)
+        if state.population != (population := self.population_size(len(state.factor))):
+            raise ValueError(
+                f"state was started with a population of {state.population}, but this strategy's is "
+                f"{population}. To change it, start again with "
+                "init(state.mean, covariance=state.policy.covariance)."
+            )
 
     def _rank_weights(self, state: State) -> RankWeights | None:
         if self.shaping != "rank":
             return None
-        population = self.population_size(len(state.factor))
-        return rank_weights(population, state.factor.dtype, self._radius(population), self.divergence)
+        population, d = self.population_size(len(state.factor)), len(state.factor)
+        return rank_weights(population, state.factor.dtype, self._radius(population, d), self.divergence)
 
     def _tell_with(
-        self, ranks: RankWeights | None, state: State, samples: Any, rewards: Any, as_drawn: bool
+        self,
+        ranks: RankWeights | None,
+        state: State,
+        samples: Any,
+        rewards: Any,
+        as_drawn: bool,
+        valid: Any = None,
     ) -> tuple[State, Info]:
-        population = self.population_size(len(state.factor))
-        return _tell(as_drawn, self, ranks, state, *read_generation(state, samples, rewards, population))
+        told = read_generation(state, samples, rewards, valid, self.population_size(len(state.factor)))
+        return _tell(as_drawn and state.bounds is None, self, ranks, state, *told)
 
     def _update(
         self, state: State, generation: Generation, repair: Repair, weights: Weights, move: Move
@@ -96,10 +125,8 @@ class Reps(Strategy):
 
 
 @jax.jit
-def _ask(strategy: Reps, key: Array, state: State) -> Any:
-    mean = flatten(state.mean)
-    noise = mirrored_noise(key, strategy.population_size(len(mean)), state.factor)
-    return unflatten(mean[None] + matvec(state.factor, noise), state.mean)
+def _ask(key: Array, state: State) -> Any:
+    return candidates(key, state, flatten(state.mean)[None], cast(int, state.population))
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -110,13 +137,17 @@ def _tell(
     state: State,
     parts: list[Array],
     rewards: Array,
+    valid: Array | None,
 ) -> tuple[State, Info]:
-    generation = clean_generation(state, parts, rewards)
+    generation = clean_generation(state, parts, rewards, valid)
+    valid = generation.valid
     if ranks is None:
-        radius = strategy._radius(len(generation.rows))
-        weights = weights_by_score(unit_scores(generation.centred, radius), radius, strategy.divergence)
+        radius = strategy._radius(*generation.rows.shape)
+        weights = weights_by_score(
+            unit_scores(generation.centred, radius), radius, strategy.divergence, valid
+        )
     else:
-        weights = weights_by_rank(ranks, generation.order, strategy.divergence)
+        weights = weights_by_rank(ranks, generation.order, strategy.divergence, valid)
     mean = flatten(state.mean)[None]
 
     def recombine(repair: Repair) -> tuple[Repair, Array]:
@@ -126,6 +157,6 @@ def _tell(
         repair, step = recombine(no_repair(state, generation, mean, weights))
     else:
         repair, step = detect_repair(state, generation, mean, weights, recombine)
-    direction = normalized_step(step, repair.drawn, weights)
+    direction = normalized_step(step, repair.drawn, weights, valid)
     move = adapt(state, repair.drawn, weights, step=step, direction=direction, narrowing=repair.narrowing)
     return strategy._update(state, generation, repair, weights, move)

@@ -4,9 +4,18 @@ This is Wang, Emmerich and Bäck's mirrored orthogonal sampling. Departure: both
 weighted, and `normalized_step` allows for their cancelling.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from relent._data import unflatten
+from relent._gaussian import matvec
+from relent._search.state import State
+
+# A probe's spread, over the search's. It is not 0, so that a chaotic simulator counts as noisy.
+PROBE_SPREAD = 1e-3
 
 
 def _orthogonal_noise(key: Array, count: int, factor: Array) -> Array:
@@ -26,3 +35,12 @@ def mirrored_noise(key: Array, count: int, factor: Array) -> Array:
     """Such draws in neighbouring pairs `z, −z`."""
     noise = _orthogonal_noise(key, -(-count // 2), factor)
     return jnp.stack([noise, -noise], axis=1).reshape(-1, len(factor))[:count]
+
+
+def candidates(key: Array, state: State, means: Array, count: int) -> Any:
+    """`count` sets of parameters about `(1, d)` or `(count, d)` `means`, clipped to the state's bounds."""
+    noise = mirrored_noise(key, count, state.factor)
+    if state.noise is not None:
+        noise = jnp.where(state.noise.countdown == 0, PROBE_SPREAD * noise, noise)
+    rows = means + matvec(state.factor, noise)
+    return unflatten(rows if state.bounds is None else jnp.clip(rows, *state.bounds[:, None]), state.mean)

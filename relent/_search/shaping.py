@@ -22,8 +22,11 @@ _LONGEST_GAP = 1e5
 _BLOM = 0.25
 
 
-def rank_range(rewards: Array) -> tuple[Array, Array]:
-    """For each reward, how many are lower, and how many are not higher. They must have been `stored`."""
+def rank_range(rewards: Array, valid: Array | None = None) -> tuple[Array, Array]:
+    """For each reward, how many are lower, and how many are not higher. They must have been `stored`.
+
+    Those that are not `valid` must be `−inf`, and are not counted.
+    """
     n, rewards = len(rewards), stop_gradient(rewards)
     if n > _MOST_COMPARED:
         ordered = jnp.sort(rewards)
@@ -31,18 +34,20 @@ def rank_range(rewards: Array) -> tuple[Array, Array]:
     else:
         beats = rewards[:, None] > rewards[None]
         low, high = jnp.sum(beats, axis=1, dtype=jnp.int32), n - jnp.sum(beats, axis=0, dtype=jnp.int32)
-    return low, high
+    absent = 0 if valid is None else jnp.sum(~valid, dtype=low.dtype)
+    return jnp.maximum(low - absent, 0), high - absent
 
 
-def normal_quantile(rank: Array, population: int) -> Array:
+def normal_quantile(rank: Array, population: int | Array) -> Array:
     """About the expected value of the standard normal draw that has this rank, counted from 0."""
     return math.sqrt(2) * jax.lax.erf_inv((2 * rank + 1 - population) / (population + _BLOM))
 
 
-def normal_scores(rewards: Array) -> Array:
-    """The normal quantile at each reward's rank. Ties share their middle rank."""
-    low, high = rank_range(stored(rewards))
-    return normal_quantile((low + high - 1).astype(rewards.dtype) / 2, len(rewards))
+def normal_scores(rewards: Array, valid: Array | None) -> Array:
+    """The normal quantile at each reward's rank among the `valid`. Ties share their middle rank."""
+    low, high = rank_range(stored(rewards), valid)
+    count = len(rewards) if valid is None else jnp.sum(valid, dtype=rewards.dtype)
+    return normal_quantile(jnp.maximum(low + high - 1, 0).astype(rewards.dtype) / 2, count)
 
 
 def unit_scores(rewards: Array, radius: ArrayLike) -> Array:

@@ -1,5 +1,6 @@
 """Applying a move to the state, and reporting the generation."""
 
+import math
 from dataclasses import replace
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ from relent._data import as_float, flatten, unflatten
 from relent._gaussian import entropy_of, identity_like, matrix_product, matvec
 from relent._search.adaptation import SQUARABLE, Move
 from relent._search.generation import Generation
+from relent._search.noise import follow_noise
 from relent._search.repair import Repair
 from relent._search.state import Info, State
 from relent._search.weights import Weights
@@ -22,12 +24,21 @@ S = TypeVar("S", bound=State)
 _PLATEAU_GROWTH = 0.2
 # A deviation of this share of the mean's resolution is too small to change any candidate.
 _NEGLIGIBLE = 1 / 16
+# A search has converged if its deviations are within this many roundings of the mean.
+_RESOLVED = 4
+# It also has if it is this many times narrower than at its widest, and has not widened by the second factor
+# since its rewards were flat. A wider search on a plateau may yet find a slope.
+_LEAST_NARROWING, _REWIDENING = 10, 4
 
 
 def informed_move(state: State, move: Move, weights: Weights, generation: Generation) -> Move:
-    """`move` if the generation was informative. If it was not, stay; and widen if all rewards tie or fail."""
+    """`move`, with its share of a pooled or averaged step, if the generation was informative.
+
+    If it was not, stay; and widen if all rewards tie or fail.
+    """
     room = (state.peak_entropy - entropy_of(state.factor)) / len(state.factor)
-    plateau = jnp.max(generation.order) == jnp.min(generation.order)
+    lowest = jnp.min(generation.order, where=generation.valid, initial=jnp.inf)
+    plateau = (jnp.max(generation.order) == lowest) & (jnp.sum(generation.counted) > 1) & ~generation.is_probe
     stay = Move(
         step=jnp.zeros_like(move.step),
         shape=identity_like(move.shape),
@@ -35,14 +46,18 @@ def informed_move(state: State, move: Move, weights: Weights, generation: Genera
         p_sigma=state.scale_path,
         p_c=state.shape_path,
     )
-    return select(weights.informative, move, stay)
+    move = replace(move, step=move.step / (state.pooling * state.averaging))
+    return select(weights.informative & ~generation.is_probe, move, stay)
 
 
 def advance(state: S, move: Move, generation: Generation, repair: Repair | None) -> S:
     """The state after `move`, within the bounds of any `repair`, with the best of these candidates noted."""
     mean, step = flatten(state.mean), matvec(state.factor, move.step)
     mean = mean + step if repair is None else repair.clip(repair.clip(mean) + step)
-    factor = matrix_product(state.factor, move.shape * jnp.exp(move.log_sigma))
+    noise, log_sigma = state.noise, move.log_sigma
+    if noise is not None:
+        noise, log_sigma = follow_noise(noise, generation, log_sigma, has_converged(state))
+    factor = matrix_product(state.factor, move.shape * jnp.exp(log_sigma))
     factor = _keep_representable(factor, mean, state.generation == 0)
     winner = jnp.argmax(generation.order)
     reward = generation.rewards[winner]
@@ -55,6 +70,8 @@ def advance(state: S, move: Move, generation: Generation, repair: Repair | None)
         generation=state.generation + 1,
         factor=factor,
         peak_entropy=jnp.maximum(state.peak_entropy, entropy_of(factor)),
+        flat_entropy=jnp.where(generation.flat, entropy_of(factor), state.flat_entropy),
+        noise=noise,
         scale_path=move.p_sigma,
         shape_path=move.p_c,
     )
@@ -77,6 +94,19 @@ def _keep_representable(factor: Array, mean: Array, first: Array) -> Array:
     return jnp.where(jnp.eye(len(factor), dtype=bool), jnp.maximum(factor, floor[:, None]), factor)
 
 
+def has_converged(state: State) -> Array:
+    """Whether more generations would change nothing."""
+    d, std, entropy = len(state.factor), flatten(state.std), entropy_of(state.factor)
+    narrowed = (state.peak_entropy - entropy) / d
+    is_flat = (entropy <= state.flat_entropy + d * math.log(_REWIDENING)) & (
+        narrowed > math.log(_LEAST_NARROWING)
+    )
+    # A mean of zero has no resolution, so the widest deviation that the search has had stands in for it.
+    widest = jnp.exp((state.peak_entropy - entropy_of(jnp.ones_like(std))) / d)
+    scale = jnp.where(jnp.abs(flatten(state.mean)) > 4 * std, jnp.abs(flatten(state.mean)), widest)
+    return is_flat | jnp.all(std <= _RESOLVED * epsilon(std) * scale)
+
+
 def count_episodes(count: Array, each: int) -> Array:
     """`count · each`, which stops at the largest int32."""
     largest = jnp.iinfo(jnp.int32).max
@@ -95,11 +125,15 @@ def describe(state: State, generation: Generation, weights: Weights, trust: Arra
         rewards=rewards,
         mean_reward=jnp.where(successes > 0, mean_reward, -jnp.inf),
         best_reward=jnp.max(rewards),
-        failures=len(rewards) - successes,
+        failures=jnp.sum(generation.counted, dtype=jnp.int32) - successes,
         episodes=count_episodes(state.generation, len(rewards)),
         divergence=weights.divergence,
         effective_size=1 / jnp.sum(weights.positive**2),
+        mean=state.mean,
+        std=state.std,
         entropy=entropy_of(state.factor),
+        converged=has_converged(state),
+        averaging=state.averaging,
         trust=as_float(trust, rewards.dtype),
         status=weights.status,
     )

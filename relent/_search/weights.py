@@ -50,33 +50,56 @@ def weights_by_score(
     scores: Array,
     radius: float | Array,
     divergence: Divergence,
+    valid: Array | None,
     subject_to: tuple[Array, Array] | None = None,
 ) -> Weights:
-    """Reweight the scores and their negatives."""
+    """Reweight the `valid` scores and their negatives."""
+    base = None if valid is None else as_float(valid | ~jnp.any(valid), scores.dtype)
 
     def reweight(scores: Array) -> Solution:
-        return maximize(scores, radius, subject_to=subject_to, divergence=divergence, on_failure="base")
+        return maximize(
+            scores, radius, subject_to=subject_to, base_weights=base, divergence=divergence, on_failure="base"
+        )
 
     both = jax.vmap(reweight)(jnp.stack([scores, -scores]))
+    differ = jnp.max(scores, where=valid, initial=-jnp.inf) > jnp.min(scores, where=valid, initial=jnp.inf)
     return Weights(
         positive=both.weights[0],
         negative=both.weights[1],
         divergence=both.divergence[0],
         status=both.status[0],
-        informative=both.ok[0] & (radius > 0) & (jnp.max(scores) > jnp.min(scores)),
+        informative=both.ok[0] & (radius > 0) & differ,
     )
 
 
-def weights_by_rank(ranks: RankWeights, rewards: Array, divergence: Divergence) -> Weights:
-    """Give each candidate the weight of its rank. Tied ones share theirs equally."""
-    n, (low, high) = len(rewards), rank_range(rewards)
-    ties = as_float(high - low, rewards.dtype)
-    positive = jnp.maximum(ranks.cumulative[high] - ranks.cumulative[low], 0) / ties
-    generator = jax.tree.map(lambda parameter: as_float(parameter, rewards.dtype), divergence).unclipped
+def weights_by_rank(
+    ranks: RankWeights, rewards: Array, divergence: Divergence, valid: Array | None
+) -> Weights:
+    """Give each candidate the weight of its rank. Tied ones share theirs equally.
+
+    If only some are `valid`, each takes the weight of its share of the quantiles.
+    """
+    n, dtype = len(rewards), rewards.dtype
+    valid = None if valid is None else valid | ~jnp.any(valid)
+    count, (low, high) = n if valid is None else jnp.sum(valid, dtype=jnp.int32), rank_range(rewards, valid)
+
+    def between(low: Array, high: Array) -> Array:
+        if valid is None:
+            return jnp.maximum(ranks.cumulative[high] - ranks.cumulative[low], 0) / as_float(
+                high - low, dtype
+            )
+        ends = as_float(jnp.stack([low, high]), dtype) * n / as_float(count, dtype)
+        below, through = jnp.interp(ends, jnp.arange(n + 1, dtype=dtype), ranks.cumulative)
+        return jnp.where(
+            valid, jnp.maximum(through - below, 0) / as_float(jnp.maximum(high - low, 1), dtype), 0
+        )
+
+    positive = between(low, high)
+    generator = jax.tree.map(lambda parameter: as_float(parameter, dtype), divergence).unclipped
     return Weights(
         positive=positive,
-        negative=jnp.maximum(ranks.cumulative[n - low] - ranks.cumulative[n - high], 0) / ties,
-        divergence=jnp.mean(generator.value(n * positive)),
+        negative=between(count - high, count - low),
+        divergence=jnp.mean(generator.value(as_float(count, dtype) * positive), where=valid),
         status=ranks.status,
         informative=ranks.informative & (jnp.max(low) > 0),
     )

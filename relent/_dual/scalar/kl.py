@@ -242,7 +242,7 @@ class _Search:
         return find_root(self._probe, start, first, lower=lower, max_steps=max_steps, leave=leave)
 
     def finish(self, root: Root, few: int) -> Root:
-        """`root`, once the `few` members of the batch that it left unfinished have been solved by themselves."""
+        """`root`, once the `few` members of the batch that it left have been solved by themselves."""
         members = jnp.nonzero(root.going, size=few, fill_value=root.going.size)
 
         def take(x: Any) -> Any:
