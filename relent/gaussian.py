@@ -1,5 +1,27 @@
-"""Minimum relative entropy in closed form: a Gaussian tilted by a quadratic reward."""
+"""Gaussians in closed form: tilted by a quadratic reward, or projected onto a trust region."""
 
-from relent._gaussian import Gaussian, Quadratic, Tilted, log_partition, maximize, rate_function, solve, tilt
+from relent._gaussian import (
+    Gaussian,
+    Projected,
+    Quadratic,
+    Tilted,
+    log_partition,
+    maximize,
+    project,
+    rate_function,
+    solve,
+    tilt,
+)
 
-__all__ = ["Gaussian", "Quadratic", "Tilted", "log_partition", "maximize", "rate_function", "solve", "tilt"]
+__all__ = [
+    "Gaussian",
+    "Projected",
+    "Quadratic",
+    "Tilted",
+    "log_partition",
+    "maximize",
+    "project",
+    "rate_function",
+    "solve",
+    "tilt",
+]

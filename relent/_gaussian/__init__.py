@@ -13,6 +13,7 @@ from relent._gaussian.factors import (
     scatter_matrix,
     whiten,
 )
+from relent._gaussian.projection import Projected, project
 from relent._gaussian.quadratic import Quadratic, substitute
 from relent._gaussian.tilted import Tilted
 from relent._gaussian.verbs import log_partition, maximize, maximize_roughly, rate_function, solve, tilt

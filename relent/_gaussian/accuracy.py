@@ -17,6 +17,7 @@ from relent._gaussian.factors import (
     matrix_product,
     matvec,
     off_diagonal,
+    symmetric,
 )
 from relent._gaussian.frame import Frame, Restated
 from relent._gaussian.quadratic import Quadratic
@@ -105,6 +106,12 @@ def _goal_error(
     return miss + 2 * rounding * jnp.sum(slope * jnp.abs(spectrum.origin))
 
 
+def as_returned(covariance: Array, dtype: jnp.dtype) -> tuple[Array, Array]:
+    """`covariance`, made symmetric and rounded as in `dtype`, and whether it is then positive definite."""
+    rounded = stored(symmetric(covariance).astype(dtype))
+    return rounded.astype(covariance.dtype), jnp.all(jnp.isfinite(cholesky(rounded)))
+
+
 def rounded_covariance(settings: Settings, last: Attempt, goal: Array) -> tuple[Array, Array]:
     """The covariance as it will be returned, and whether that is positive definite and meets the goal."""
     axes, precision, spectrum = last.frame.axes, last.tilt.precision, last.restated.spectrum
@@ -112,8 +119,7 @@ def rounded_covariance(settings: Settings, last: Attempt, goal: Array) -> tuple[
     # A narrower answer has under half the digits of an ordinary product.
     narrower = settings.answer_dtype.itemsize < root.dtype.itemsize
     exact = pair_sum(matrix_product(root, root.T)) if narrower else pair_matmul(root, root.T)
-    rounded = stored((exact.high / 2 + exact.high.T / 2).astype(settings.answer_dtype))
-    covariance, fits = rounded.astype(root.dtype), jnp.all(jnp.isfinite(cholesky(rounded)))
+    covariance, fits = as_returned(exact.high, settings.answer_dtype)
     fits &= jnp.all(jnp.isfinite(last.mean.astype(settings.answer_dtype)))
     if settings.kind == "multiplier" or root.ndim == 1:
         return covariance, fits

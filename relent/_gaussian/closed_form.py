@@ -19,14 +19,13 @@ from relent._failure import Status, is_ok, isolate, spoil, verdict
 from relent._gaussian.distribution import Gaussian, assemble
 from relent._gaussian.factors import (
     as_full,
-    cholesky,
     congruent,
     from_diagonal,
     identity_like,
-    invert_factor,
-    log_determinant,
+    inverse,
     matrix_product,
     matvec,
+    symmetric,
 )
 from relent._gaussian.quadratic import Quadratic
 from relent._gaussian.settings import Settings
@@ -78,8 +77,7 @@ def compiled(settings: Settings, to_base: bool) -> Callable[[Gaussian, Quadratic
     def tilt(policy: Gaussian, reward: Quadratic, goal: Array) -> Outcome:
         policy, reward, goal = jax.tree.map(lambda x: as_float(x, policy.mean.dtype), (policy, reward, goal))
         if 2 in (policy.covariance.ndim, reward.matrix.ndim):
-            covariance = as_full(policy.covariance)
-            policy = assemble(policy.mean, covariance / 2 + covariance.T / 2)
+            policy = assemble(policy.mean, symmetric(as_full(policy.covariance)))
             reward = Quadratic(as_full(reward.matrix), reward.vector, reward.constant)
         return _outcome(settings, to_base, *stored((policy, reward, goal)))
 
@@ -100,7 +98,7 @@ def _outcome(settings: Settings, to_base: bool, policy: Gaussian, reward: Quadra
     moments, frame = _moments(framed, multiplier, found), found.attempt.frame
     mean = frame.centre + matvec(frame.axes, moments.centre)
     formulas = mean, congruent(moments.covariance, frame.axes.T)
-    gaussian = assemble(*_with_value((found.attempt.mean, found.covariance), formulas))
+    gaussian = assemble(*with_value((found.attempt.mean, found.covariance), formulas))
     answer = gaussian, multiplier, moments.divergence, moments.mean
 
     if to_base:
@@ -138,7 +136,7 @@ def _framed(policy: Gaussian, reward: Quadratic, found: Found) -> _Framed:
         slope=spectrum.slope,
         level=spectrum.level.high,
     )
-    return _with_value(values, formulas)
+    return with_value(values, formulas)
 
 
 def _multiplier_rule(
@@ -160,9 +158,9 @@ def _moments(framed: _Framed, multiplier: Array, found: Found) -> _Moments:
     """The tilt that adds `λh` to the precision and `λg` to the precision times the mean."""
     base, origin, curvature, slope = framed.covariance, framed.origin, framed.curvature, framed.slope
     spectrum, tilt = found.attempt.restated.spectrum, found.attempt.tilt
-    base_precision, base_log_determinant = _inverse(base)
+    base_precision, base_log_determinant = inverse(base)
     precision = from_diagonal(tilt.precision, base)
-    covariance, log_determinant = _inverse(_with_value(precision, base_precision + multiplier * curvature))
+    covariance, log_determinant = inverse(with_value(precision, base_precision + multiplier * curvature))
     centre = matvec(covariance, matvec(base_precision, origin) + multiplier * slope)
     shift = matvec(covariance, multiplier * (slope - matvec(curvature, origin)))
     distance = matmul(shift, matvec(base_precision, shift))
@@ -177,20 +175,13 @@ def _moments(framed: _Framed, multiplier: Array, found: Found) -> _Moments:
         multiplier * at_centre - (distance + log_determinant + base_log_determinant) / 2,
     )
     values = tilt.divergence(spectrum), tilt.reward(spectrum), tilt.log_partition(spectrum)
-    divergence, mean, log_partition = _with_value(values, formulas)
+    divergence, mean, log_partition = with_value(values, formulas)
     return _Moments(
         centre=centre, covariance=covariance, divergence=divergence, mean=mean, log_partition=log_partition
     )
 
 
-def _inverse(matrix: Array) -> tuple[Array, Array]:
-    """The inverse of a positive definite matrix, and the logarithm of the matrix's determinant."""
-    factor = cholesky(matrix)
-    root = invert_factor(factor)
-    return matrix_product(root.T, root), 2 * log_determinant(factor)
-
-
-def _with_value(value: T, formula: T) -> T:
+def with_value(value: T, formula: T) -> T:
     """`value`, with the derivatives of a `formula` that gives it less precisely."""
     return with_derivative(lambda _, __, tangent: dense(tangent), formula, value)
 

@@ -23,6 +23,11 @@ def as_full(matrix: Array) -> Array:
     return jnp.diag(matrix) if matrix.ndim == 1 else matrix
 
 
+def symmetric(matrix: Array) -> Array:
+    """The mean of `matrix` and its transpose, which does not overflow."""
+    return matrix if matrix.ndim == 1 else matrix / 2 + matrix.T / 2
+
+
 def diagonal_of(matrix: Array) -> Array:
     """The `(d,)` diagonal."""
     return matrix if matrix.ndim == 1 else jnp.diagonal(matrix)
@@ -82,6 +87,13 @@ def whiten(factor: Array, points: Array) -> Array:
 def invert_factor(factor: Array) -> Array:
     """`factor⁻¹`."""
     return 1 / factor if factor.ndim == 1 else solve_triangular(factor, identity_like(factor), lower=True)
+
+
+def inverse(matrix: Array) -> tuple[Array, Array]:
+    """The inverse of a positive definite matrix, and the logarithm of the matrix's determinant."""
+    factor = cholesky(matrix)
+    root = invert_factor(factor)
+    return matrix_product(root.T, root), 2 * log_determinant(factor)
 
 
 def scatter_matrix(points: Array, weights: Array, like: Array) -> Array:

@@ -19,6 +19,7 @@ from relent._gaussian.factors import (
     invert_factor,
     matvec,
     off_diagonal,
+    symmetric,
 )
 from relent._gaussian.quadratic import Quadratic, substitute
 from relent._gaussian.spectrum import Spectrum
@@ -56,7 +57,7 @@ def first_frame(mean: Array, factor: Array, matrix: Array) -> Frame:
     duals = invert_factor(factor).T
     if factor.ndim == 1:
         return Frame(centre=mean, axes=factor, duals=duals)
-    rotation = jnp.linalg.eigh(congruent(matrix / 2 + matrix.T / 2, factor))[1]
+    rotation = jnp.linalg.eigh(congruent(symmetric(matrix), factor))[1]
     return Frame(centre=mean, axes=matmul(factor, rotation), duals=matmul(duals, rotation))
 
 
@@ -108,11 +109,11 @@ def diagonalize(frame: Frame, restated: Restated) -> Frame:
     factor = cholesky(identity_like(excess) + excess)
     axes = matmul(frame.axes[:, order], factor)
     duals = matmul(frame.duals[:, order], invert_factor(factor).T)
-    rotation = _jacobi(congruent(curvature, factor))
+    rotation = jacobi(congruent(curvature, factor))
     return Frame(centre=frame.centre, axes=matmul(axes, rotation), duals=matmul(duals, rotation))
 
 
-def _jacobi(matrix: Array) -> Array:
+def jacobi(matrix: Array) -> Array:
     """The eigenvectors of a nearly diagonal matrix by Jacobi's method, which spares small eigenvalues."""
     size = len(matrix)
     index = jnp.arange(size, dtype=jnp.int32)

@@ -1,4 +1,4 @@
-"""The shapes of the matrices and points that users give to a Gaussian or a quadratic."""
+"""The types and shapes of what users give to a Gaussian, a quadratic or a verb."""
 
 from typing import Any
 
@@ -6,6 +6,12 @@ import numpy as np
 from jax import Array
 
 from relent._data import as_array
+
+
+def check_type(given: Any, wanted: type, argument: str) -> None:
+    """Refuse anything but the `wanted` class."""
+    if not isinstance(given, wanted):
+        raise TypeError(f"{argument} must be a gaussian.{wanted.__name__}, not {type(given).__name__}.")
 
 
 def as_square(matrix: Array, dimension: int, argument: str) -> Array:

@@ -64,12 +64,7 @@ class DiagonalTilt:
     def divergence(self, spectrum: Spectrum) -> Array:
         """The KL divergence from μ, to full relative precision however small it is."""
         share = self.multiplier * spectrum.curvature / self.precision
-        # log(p) + 1/p − 1 is the series of −log(1 − share) without its first term. Eight terms
-        # reach the dtype's precision where the eighth power of `share` is below it.
-        series = share**2 * jnp.polyval(1 / jnp.arange(9, 1, -1, dtype=share.dtype), share)
-        small = jnp.abs(share) < epsilon(share) ** 0.125
-        spread = jnp.where(small, series, self._log_precision(spectrum) - share)
-        return jnp.sum(self.shift(spectrum) ** 2 + spread) / 2
+        return jnp.sum(self.shift(spectrum) ** 2 + variance_cost(share, self._log_precision(spectrum))) / 2
 
     def reward(self, spectrum: Spectrum) -> Array:
         """The expected reward."""
@@ -96,6 +91,14 @@ class DiagonalTilt:
         """`log p`, to full relative precision."""
         added = self.multiplier * spectrum.curvature
         return jnp.where(added > -0.5, jnp.log1p(added), jnp.log(self.precision))
+
+
+def variance_cost(share: Array, log_precision: Array) -> Array:
+    """`log p + 1/p − 1`, twice the divergence of a variance `1/p = 1 − share` from a variance of 1."""
+    # It is the series of −log(1 − share) without its first term. Eight terms reach the dtype's
+    # precision where the eighth power of `share` is below it.
+    series = share**2 * jnp.polyval(1 / jnp.arange(9, 1, -1, dtype=share.dtype), share)
+    return jnp.where(jnp.abs(share) < epsilon(share) ** 0.125, series, log_precision - share)
 
 
 def at_multiplier(spectrum: Spectrum, multiplier: Array) -> DiagonalTilt:

@@ -14,6 +14,7 @@ from relent._gaussian.closed_form import Outcome, compiled
 from relent._gaussian.distribution import Gaussian
 from relent._gaussian.quadratic import Quadratic
 from relent._gaussian.settings import GoalKind, Settings
+from relent._gaussian.shapes import check_type
 from relent._gaussian.tilted import Tilted
 from relent._gaussian.unrounded import as_given, call_unrounded, check_labels, labels_of
 
@@ -87,9 +88,8 @@ def _compute(
     policy: Gaussian, reward: Quadratic, goal: ArrayLike, kind: GoalKind, on_failure: OnFailure
 ) -> Outcome:
     check_on_failure(on_failure)
-    for name, given, wanted in (("policy", policy, Gaussian), ("reward", reward, Quadratic)):
-        if not isinstance(given, wanted):
-            raise TypeError(f"{name} must be a gaussian.{wanted.__name__}, not {type(given).__name__}.")
+    check_type(policy, Gaussian, "policy")
+    check_type(reward, Quadratic, "reward")
     if reward.vector.shape != policy.mean.shape:
         raise ValueError(
             f"reward takes points of shape {reward.vector.shape}, but policy has {policy.mean.shape}."
