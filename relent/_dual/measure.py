@@ -13,7 +13,27 @@ from relent._kernels import Axis, Kind, max_each
 
 
 @record
-class Measure(Axis):
+class GroupedAxis(Axis):
+    """An `Axis` whose groups count by their `shares`: `(groups,)`, summing to 1, or None if all are equal."""
+
+    shares: Array | None = None
+
+    def average(self, x: Array) -> Array:
+        """The average of one number for each group."""
+        return jnp.mean(x) if self.shares is None else weighted_mean(self.shares, x.reshape(-1))
+
+    def total(self, x: Array) -> Array:
+        """The average of the groups' sums. It is linear, for derivative rules, so all must be finite."""
+        return super().total(x) if self.shares is None else jnp.sum(self.shares * self.sum(x)[:, 0])
+
+
+def weighted_mean(shares: Array, x: Array) -> Array:
+    """`Σ share·x` along the last axis. Where a share is zero, `x` need not be finite."""
+    return jnp.sum(shares * jnp.where((shares > 0) | jnp.isfinite(x), x, 0), axis=-1)
+
+
+@record
+class Measure(GroupedAxis):
     """The base weights `μ`, and sums over their samples.
 
     Attributes:
@@ -35,6 +55,10 @@ class Measure(Axis):
         """Which samples take part."""
         # Either would do, but a logarithm is dear.
         return self.log_weights > -jnp.inf if self.kind == "log" else self.weights > 0
+
+    def axis(self, fuses: bool = False) -> GroupedAxis:
+        """The sums without the weights."""
+        return GroupedAxis(self.name, fuses, shares=self.shares)
 
     def on(self, kept: Array) -> Self:
         """The measure without the other samples. It is not normalized again."""

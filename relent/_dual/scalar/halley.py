@@ -199,7 +199,7 @@ class DivergenceEquation(KLEquation):
 
         def after(move: Array) -> tuple[Array, Array, Array]:
             there = here.moved(groups.each(at.t), groups.each(move))
-            error = groups.mean(here.remainder(groups.each(move), at.reach)) * (at.t + 2 * jnp.abs(move))
+            error = groups.error(here.remainder(groups.each(move), at.reach)) * (at.t + 2 * jnp.abs(move))
             return groups.mean(there.divergence_gain), (at.t + move) * groups.mean(there.variance), error
 
         variance = groups.mean(here.variance)

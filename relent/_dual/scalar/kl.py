@@ -71,7 +71,7 @@ def solve_kl(problem: Problem[Vector, object], equation: KLEquation, options: Op
     if measure.kind != "uniform":
         equation = replace(equation, level=jnp.where(measure.valid, equation.level, jnp.nan))
     search: Callable[..., tuple[Root, Extent]] = functools.partial(
-        _search_rows, problem.values.axis, Groups(values.ndim > 1), measure.kind
+        _search_rows, problem.values.axis, values.ndim > 1, measure.kind
     )
     search = batches_itself(search) if measure.name is None else search
     # Plain zeros stay out of the search's arrays, and so does the origin of rewards.
@@ -79,7 +79,14 @@ def solve_kl(problem: Problem[Vector, object], equation: KLEquation, options: Op
     known = {name: x for name, x in vars(noise).items() if not isinstance(x, float)}
     start = None if options.start is None else finite_or_zero(options.start)
     root, extent = search(
-        values, _base_arrays(measure), equation, start, known, options.tolerance, options.max_steps
+        values,
+        _base_arrays(measure),
+        measure.shares,
+        equation,
+        start,
+        known,
+        options.tolerance,
+        options.max_steps,
     )
 
     fit: _Fit = root.memo
@@ -91,7 +98,7 @@ def solve_kl(problem: Problem[Vector, object], equation: KLEquation, options: Op
         edge=extent.edge,
         certificate=jnp.where(fit.status == Status.INFEASIBLE.value, extent.edge, 0),
         centre=fit.mean[..., None],
-        unit=jnp.mean(fit.unit),
+        unit=measure.average(fit.unit),
     )
 
 
@@ -116,17 +123,18 @@ def _point(problem: Problem[Vector, object], fit: _Fit, extent: Extent) -> Point
         density=density,
         # In reverse mode, XLA would otherwise keep their exponentials too.
         weights=stored(weights),
-        mean=jnp.mean(fit.mean),
+        mean=measure.average(fit.mean),
         divergence=fit.divergence,
     )
 
 
 def _search_rows(
     axis: Axis,
-    groups: Groups,
+    grouped: bool,
     kind: Kind,
     values: Array,
     base: list[Array],
+    shares: Array | None,
     equation: KLEquation,
     start: Array | None,
     noise: dict[str, Array],
@@ -135,6 +143,7 @@ def _search_rows(
 ) -> tuple[Root, Extent]:
     """Solve a batch: `(..., n)` or `(..., groups, n)` values, and `(...)` numbers."""
     options = Options(tolerance=tolerance, max_steps=max_steps, noise=Noise(**noise))
+    groups = Groups(grouped, shares)
 
     def search(rows: Rows) -> tuple[Root, Extent]:
         whole = _Search.of(
@@ -190,7 +199,8 @@ class _Search:
         some_groups = self.samples.subsample(-2) if self.groups.present else None
         if (samples := some_groups or self.samples.subsample()) is not None:
             rough = replace(self.options, tolerance=jnp.full_like(tolerance, _SUBSAMPLE_TOLERANCE))
-            sample = self.of(samples, self.groups, self.equation, rough)
+            groups = self.groups.thinned(samples.rows.shape[-1]) if some_groups else self.groups
+            sample = self.of(samples, groups, self.equation, rough)
             fit: _Fit = sample.solve_lambda(zero, sample.extent.centre).memo
             guess = jnp.where(fit.status == Status.SOLVED.value, fit.multiplier, 0)
             mean, divergence = self.extent.centre if some_groups else fit.mean, fit.divergence

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from relent._base import record
+from relent._dual.measure import weighted_mean
 from relent._kernels import Samples, apart
 
 # The polynomial is trusted while its last term is below this share of the variance, and its root lies
@@ -25,15 +26,32 @@ _LAST_TERM, _AGREEMENT = 0.1, 0.5
 
 @dataclasses.dataclass(frozen=True)
 class Groups:
-    """Moves between one number per problem and one per group, which is a last axis if `present`."""
+    """Moves between one number per problem and one per group, which is a last axis if `present`.
+
+    Means weigh the groups by their `shares`, if there are any.
+    """
 
     present: bool
+    shares: Array | None = None
 
     def each(self, x: Array) -> Array:
         return x[..., None] if self.present else x
 
     def mean(self, x: Array) -> Array:
+        if self.shares is not None:
+            return weighted_mean(self.shares, x)
         return jnp.mean(apart(x), axis=-1) if self.present else x
+
+    def error(self, x: Array) -> Array:
+        """The mean of each group's error, which a small share must not hide."""
+        return self.mean(x) if self.shares is None else jnp.maximum(self.mean(x), jnp.mean(x, axis=-1))
+
+    def thinned(self, count: int) -> "Groups":
+        """So many of the groups, at equal steps."""
+        if self.shares is None:
+            return self
+        shares = self.shares[..., :: -(-self.shares.shape[-1] // count)]
+        return Groups(True, shares / jnp.sum(shares, axis=-1, keepdims=True))
 
     def max(self, x: Array) -> Array:
         return jnp.max(x, axis=-1) if self.present else x
