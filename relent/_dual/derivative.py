@@ -52,6 +52,9 @@ def _tangent(inputs: _Inputs, point: Point, tangents: _Inputs) -> Point:
 
     d_multiplier = response.move / at.unit
     by_centre = d_multiplier * at.centre
+    by_shares = at.by_shares(
+        lambda: problem.values.finite().scores(jnp.ones_like(point.mean)) * point.weights
+    )
     return Point(
         multiplier=d_multiplier,
         normalizer=d.normalizer + (jnp.sum(by_centre) if problem.has_columns else by_centre),
@@ -59,6 +62,6 @@ def _tangent(inputs: _Inputs, point: Point, tangents: _Inputs) -> Point:
         density=d.density,
         weights=d.weights,
         # Redundant columns cannot follow targets that move apart, so theirs is the change that is achieved.
-        mean=d_mean if problem.has_columns else d_wanted,
+        mean=d_mean if problem.has_columns else d_wanted + by_shares,
         divergence=d_divergence,
     )

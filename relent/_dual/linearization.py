@@ -11,6 +11,7 @@ centred under `h`, `dν` drops out of the mean, and what is left is one solve wi
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 
 import jax
@@ -20,8 +21,8 @@ from jax import Array
 from relent._base import dense, divide, finite_or_zero, huge, is_zero, partial_jvp, record, tiny
 from relent._columns import Columns, Values
 from relent._dual.hessian import solve_hessian
+from relent._dual.measure import Measure
 from relent._dual.problem import Outcome, Point, Problem
-from relent._kernels import Axis
 
 # As powers of the largest float: where values are clipped, since so far out they only multiply a zero
 # weight; and where the one-sided derivatives of a sample of zero base weight would overflow.
@@ -64,6 +65,7 @@ class Linearization:
 
     Attributes:
         base_change: `dμ`.
+        share_change: That of the groups' shares, or None if they do not move.
         density_slope: `f*''`.
         hessian_weights: `h`.
         unit: The scale of each column. Moves are in `λ·unit`.
@@ -75,6 +77,7 @@ class Linearization:
     point: Point
     outcome: Outcome
     base_change: Array
+    share_change: Array | None
     partial: Partials
     density_slope: Array
     hessian_weights: Array
@@ -87,8 +90,12 @@ class Linearization:
         """The change of the mean if `λ` stays."""
         weights = self.partial.weights + self.hessian_weights * (self.partial.score - self.partial.slope)
         # Reverse mode turns a plain sum into a broadcast, which fuses.
-        plain = replace(self.centred, axis=self.problem.values.axis)
+        plain = replace(self.centred, axis=self.problem.measure.axis())
         return self.partial.mean + self.unit * plain.sums(weights)
+
+    def by_shares(self, terms: Callable[[], Array]) -> Array | float:
+        """What the change in the groups' shares adds to the total of `terms()`."""
+        return _by_shares(self.problem.measure, self.share_change, terms)
 
     def with_unit_mass(self, score: Array, centred: Array | None = None) -> Changes:
         """What follows if the scores change by `score + centred`, and `ν` then restores the mass to 1.
@@ -145,7 +152,7 @@ def linearize(
         slope = jnp.where(point.score > -jnp.inf, generator.density_slope(point.density), 0)
         h = measure.weights * slope
     bound, centre = huge(unit) ** _CLIPPED, outcome.centre
-    gaps = replace(problem.values, axis=Axis(measure.name, fuses=True)).finite().centred(centre)
+    gaps = replace(problem.values, axis=measure.axis(fuses=True)).finite().centred(centre)
     rest = jnp.zeros_like(centre)
     if problem.normalized:
         # The solver's centre is rough, and in two parts it has the digits that a dominant sample needs.
@@ -156,6 +163,7 @@ def linearize(
         point=point,
         outcome=outcome,
         base_change=dense(change.measure.weights),
+        share_change=_share_change(change),
         partial=_partials(problem, change, point),
         density_slope=slope,
         hessian_weights=h,
@@ -197,7 +205,8 @@ def _partials(problem: Problem[Values, object], change: Problem[Values, object],
         score = jnp.where(jnp.isfinite(problem.offset), dense(change.offset), 0)
     if _moves(change.values):
         values = partial_jvp(lambda values: values.finite(), problem.values, change.values)[1]
-        score, mean = score + values.scores(point.multiplier), values.sums(point.weights)
+        score += values.scores(point.multiplier)
+        mean = replace(values, axis=measure.axis()).sums(point.weights)
     if _moves(change.generator):
         parameters, present = dense(change.generator), jnp.where(measure.support, point.density, 1)
         density, slope = generator.parameter_jvp(parameters, point.density)
@@ -205,6 +214,7 @@ def _partials(problem: Problem[Values, object], change: Problem[Values, object],
         weights = measure.weights * density
         costs = jax.jvp(lambda f: f.value(f.pin(present)), (generator,), (parameters,))[1]
         cost = measure.total(measure.weights * costs)
+    cost += _by_shares(measure, _share_change(change), lambda: _costs(problem, point))
     if _moves((change.measure.weights, change.measure.log_weights)):
         d_base, d_log_base = dense((change.measure.weights, change.measure.log_weights))
         by_base = point.weights * d_log_base if measure.kind == "log" else point.density * d_base
@@ -217,11 +227,30 @@ def _partials(problem: Problem[Values, object], change: Problem[Values, object],
                 density=density,
                 weights=weights,
                 mean=mean,
-                divergence=-measure.total(by_base),
+                divergence=cost - measure.total(by_base),
             )
         cost += measure.total(d_base * finite_or_zero(generator.value(point.density)))
     cost -= measure.total(finite_or_zero(point.score) * weights)
     return Partials(score=score, slope=slope, density=density, weights=weights, mean=mean, divergence=cost)
+
+
+def _share_change(change: Problem[Values, object]) -> Array | None:
+    return change.measure.shares if _moves(change.measure.shares) else None
+
+
+def _by_shares(measure: Measure, change: Array | None, terms: Callable[[], Array]) -> Array | float:
+    if change is None:
+        return 0.0
+    return jnp.sum(change * finite_or_zero(measure.sum(jnp.where(measure.support, terms(), 0))[:, 0]))
+
+
+def _costs(problem: Problem[Values, object], point: Point) -> Array:
+    """Each sample's `μ f(ξ)`."""
+    measure, generator = problem.measure, problem.generator
+    if generator.is_kl:
+        # A density can overflow where its weight does not.
+        return point.weights * (finite_or_zero(point.score) - 1) + measure.weights
+    return generator.unclipped.cost(measure.weights, jnp.where(measure.support, point.density, 1))
 
 
 def _moves(tangent: object) -> bool:

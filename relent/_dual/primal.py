@@ -100,7 +100,7 @@ def kink_error(
 
 def divergence_of(generator: Divergence, measure: Measure, primal: Primal) -> Array:
     """`Σ μ f(ξ)`, averaged over groups."""
-    return jnp.maximum(measure.total(divergence_terms(generator, measure, primal)), 0)
+    return jnp.maximum(measure.average(measure.sum(divergence_terms(generator, measure, primal))), 0)
 
 
 def divergence_terms(generator: Divergence, measure: Measure, primal: Primal) -> Array:

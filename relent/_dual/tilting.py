@@ -35,17 +35,24 @@ def tilt_kl(problem: Problem[Vector, Tilt], options: Options) -> Answer:
     edge = jnp.where(jnp.isinf(multiplier), jnp.sign(multiplier), 0)
     raw = exponent(values, jnp.clip(multiplier, -huge(values), huge(values)), top)
     primal = _plain_softmax(measure, raw) if uniform else normalize(problem.generator, measure, raw)
-    valid = primal.converged & jnp.isfinite(high[0]) & (jnp.isfinite(low[0]) | (multiplier > 0))
+    valid = primal.converged & jnp.all(jnp.isfinite(high) & (jnp.isfinite(low) | (multiplier > 0)))
 
     multiplier, gaps = finite_or_zero(multiplier), jnp.where(primal.weights > 0, values - top, 0)
     mean, unit = top + measure.sum(primal.weights * gaps), measure.total(primal.weights * jnp.abs(gaps))
     accurate = not options.noise.is_rounded or (
-        options.noise.weight_error(multiplier, mean[0], unit, False) <= options.allowed_error
+        options.noise.weight_error(multiplier, measure.average(jnp.abs(mean)), unit, False)
+        <= options.allowed_error
     )
     status = verdict(valid=valid & (uniform or measure.valid), converged=accurate, boundary=edge != 0)
     usable, psi = jnp.isfinite(values) & ((edge == 0) | (values == top)), primal.shift + multiplier * top
     point = point_of(
-        problem, primal, usable=usable, multiplier=multiplier, normalizer=psi, mean=mean[0], status=status
+        problem,
+        primal,
+        usable=usable,
+        multiplier=multiplier,
+        normalizer=psi,
+        mean=measure.average(mean),
+        status=status,
     )
     zero = jnp.zeros_like(edge)
     return point, Outcome(
@@ -71,7 +78,7 @@ def _plain_softmax(measure: Measure, raw: Array) -> Primal:
         weights=weights,
         hessian_weights=weights,
         shift=psi,
-        converged=~jnp.isnan(total[0]),
+        converged=~jnp.any(jnp.isnan(total)),
     )
 
 

@@ -25,7 +25,8 @@ from relent._dual import (
     target_of,
 )
 from relent._kernels import Axis, stored
-from relent._reweighting.padding import drop_groups, empty_groups, fill_groups
+from relent._reweighting.groups import as_rows, in_shape
+from relent._reweighting.padding import drop_groups, fill_groups, without_nan
 from relent._reweighting.request import Request, Rounding
 from relent._reweighting.solution import Solution, assemble
 
@@ -37,13 +38,16 @@ _LARGEST_SLACK = 3e-4
 def solver(to_base: bool, grouped: bool, axis_name: Hashable | None) -> Callable[[Request], Solution]:
     """One function for each static choice, which dispatches faster than static arguments do."""
 
+    def solve(request: Request) -> Solution:
+        problem, options, origin = pose(request, grouped, axis_name)
+        return assemble(problem, *solve_dual(problem, options), origin, to_base)
+
     def reweight(request: Request) -> Solution:
-        empty = empty_groups(request, axis_name) if grouped else None
-        problem, options, origin = pose(
-            request if empty is None else fill_groups(request, empty), grouped, axis_name
-        )
-        solution = assemble(problem, *solve_dual(problem, options), origin, to_base)
-        return solution if empty is None else drop_groups(solution, empty)
+        request = without_nan(request, grouped)
+        if not grouped:
+            return solve(request)
+        rows, empty = fill_groups(as_rows(request), axis_name)
+        return in_shape(drop_groups(solve(rows), empty), request.values.shape)
 
     return reweight
 
@@ -51,7 +55,10 @@ def solver(to_base: bool, grouped: bool, axis_name: Hashable | None) -> Callable
 def pose(
     request: Request, grouped: bool, axis_name: Hashable | None
 ) -> tuple[Problem[Values, Any], Options, Array | None]:
-    """The problem in the dtype of the values, the solver's options, and what was subtracted from them."""
+    """The problem in the dtype of the values, the solver's options, and what was subtracted from them.
+
+    Any groups are `(groups, n)`, and their weights sum to 1.
+    """
     request, generator = _in_one_dtype(request)
     array, goal, axis, rounding = request.values, request.goal, Axis(axis_name), request.rounding
     is_table = array.ndim == 2 and not grouped
@@ -74,7 +81,11 @@ def pose(
         shape, origin = values.shape[1:], _joint_origin(rounding, values.shape[1], array.dtype)
     goal = map_target(goal, lambda target: jax.tree.map(lambda x: jnp.broadcast_to(x, shape), target))
     problem = Problem(
-        values=values, measure=replace(measure, valid=valid), generator=generator, goal=goal, reward=reward
+        values=values,
+        measure=replace(measure, valid=valid, shares=request.group_weights),
+        generator=generator,
+        goal=goal,
+        reward=reward,
     )
     options = Options.of(array, request.tolerance, request.max_steps)
     return problem, replace(options, start=request.start, noise=_noise(request), stage=request.stage), origin

@@ -1,10 +1,12 @@
 """A call's arguments, checked and converted on the host before anything is traced."""
 
+import enum
 import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -16,6 +18,10 @@ from relent._reweighting.solution import Solution
 
 # The Hessian has k² entries and costs k³ to factor.
 MOST_COLUMNS = 8192
+_ABOUT_GROUPS = (
+    " Only maximize, temper and tilt take groups, and tilt's normalizer is each group's log_partition. "
+    "Solve a batch with jax.vmap."
+)
 
 
 P = ParamSpec("P")
@@ -44,6 +50,13 @@ class Rounding(NamedTuple):
     upper_remainder: Numbers = None
 
 
+@jax.tree_util.register_static
+class Missing(enum.Enum):
+    """What becomes of a sample that has a NaN, if that is not an error."""
+
+    DROP = enum.auto()
+
+
 class Request(NamedTuple):
     """The arrays of one call. None stands for a default. `jit` takes a tuple apart faster than a record.
 
@@ -53,6 +66,7 @@ class Request(NamedTuple):
         constraints: The `(n,)` or `(n, k)` values that `maximize` is subject to.
         slack: How far, relative to its size, a target that was computed from the values may be off.
         stage: The only stage of the method to run.
+        group_weights: How much each group counts, in a shape that broadcasts to the leading axes of `values`.
     """
 
     values: Numbers
@@ -67,6 +81,8 @@ class Request(NamedTuple):
     max_steps: Array | float | None = None
     slack: float | None = None
     stage: Stage | None = None
+    group_weights: Numbers = None
+    missing: Missing | None = None
 
     @property
     def samples(self) -> tuple[Numbers, ...]:
@@ -92,7 +108,7 @@ def names_its_keywords(function: Callable[P, T]) -> Callable[P, T]:
     def checked(*arguments: P.args, **keywords: P.kwargs) -> T:
         if not known.issuperset(keywords):
             unknown = sorted(keywords.keys() - known)
-            advice = " Only maximize takes groups: solve a batch with jax.vmap." * ("grouped" in unknown)
+            advice = _ABOUT_GROUPS * ("grouped" in unknown)
             raise TypeError(
                 f"{function.__name__}() got an unexpected keyword argument {quote(unknown[:1])}. "
                 f"It takes {listed}.{advice}"
@@ -105,10 +121,14 @@ def names_its_keywords(function: Callable[P, T]) -> Callable[P, T]:
 def read_samples(
     data: Any, argument: str, ranks: tuple[int, ...], form: str, grouped: bool = False
 ) -> tuple[Numbers, Layout]:
-    """The array of samples, and its labels. `form` describes the shapes of those `ranks`."""
+    """The array of samples, and its labels. `form` describes the shapes of those `ranks`.
+
+    Groups lie along any number of leading axes instead.
+    """
     array = as_array(data, argument, -1 if grouped else 0)
     shape = getattr(array, "shape", ())
-    if len(shape) not in ranks or 0 in shape:
+    if not (shape if grouped else len(shape) in ranks) or 0 in shape:
+        form = "(..., n)" if grouped else form
         advice = "It holds no data." if 0 in shape else "Solve a batch with jax.vmap."
         raise ValueError(f"{argument} must have shape {form}, not {shape}. {advice}")
     layout = Layout(data, argument, shape)
@@ -120,6 +140,11 @@ def read_samples(
 def read_values(data: Any, argument: str = "values") -> tuple[Numbers, Layout]:
     """`read_samples` for one column or a table."""
     return read_samples(data, argument, (1, 2), "(n,) or (n, k)")
+
+
+def read_rewards(data: Any, grouped: bool) -> tuple[Numbers, Layout]:
+    """`read_samples` for one column or for groups."""
+    return read_samples(data, "rewards", (1,), "(n,), or (..., n) with grouped=True", grouped)
 
 
 def read_matching(data: Any, argument: str, layout: Layout) -> Numbers:
@@ -147,9 +172,9 @@ def read_target(target: Any, layout: Layout) -> Target:
 
 
 def read_per_sample(data: Any, argument: str, rows: tuple[int, ...], layout: Layout) -> Numbers:
-    """One number for each sample, in the samples' order. Groups may share one row of them."""
+    """One number for each sample, in the samples' order. Groups may share rows of them, by broadcasting."""
     array = as_array(data, argument)
-    if np.shape(array) not in (rows, rows[-1:]):
+    if np.shape(array)[-1:] != rows[-1:] or not _broadcasts(np.shape(array), rows):
         raise ValueError(f"{argument} must have shape {rows}, one for each sample, not {np.shape(array)}.")
     return layout.align(array, axes_of(data, argument), argument, len(rows) - array.ndim)
 
@@ -170,6 +195,38 @@ def with_base(
         else read_per_sample(log_weights, "base_log_weights", rows, layout),
         divergence=None if divergence is None else _read_divergence(divergence, rows, layout),
     )
+
+
+def with_options(
+    request: Request, layout: Layout, grouped: bool, group_weights: Any, drop_nan: bool
+) -> Request:
+    """`request` with the weights of its groups, and with what to do about NaN."""
+    if not isinstance(drop_nan, bool | np.bool_):
+        raise TypeError(
+            f"drop_nan must be True or False, not {shorten(repr(drop_nan))}. It cannot be traced."
+        )
+    request = request._replace(missing=Missing.DROP) if drop_nan else request
+    if group_weights is None:
+        return request
+    if not grouped:
+        raise ValueError("group_weights needs grouped=True. To weigh single samples, pass base_weights.")
+    weights, groups = as_array(group_weights, "group_weights"), layout.shape[:-1]
+    if not _broadcasts(np.shape(weights), groups):
+        raise ValueError(
+            f"group_weights must have shape {groups}, one for each group, or broadcast to it. "
+            f"It has {np.shape(weights)}."
+        )
+    axes = axes_of(group_weights, "group_weights")
+    weights = layout.align(weights, axes, "group_weights", len(groups) - np.ndim(weights))
+    if not isinstance(weights, Array):
+        # Their scale is free, and may be beyond float32.
+        weights = np.asarray(weights, float)
+        weights = np.asarray(weights / np.max(np.abs(weights), where=np.isfinite(weights), initial=1e-300))
+    return request._replace(group_weights=weights)
+
+
+def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
+    return len(shape) <= len(to) and all(a in (1, b) for a, b in zip(shape[::-1], to[::-1], strict=False))
 
 
 def _read_divergence(divergence: Any, rows: tuple[int, ...], layout: Layout) -> Divergence:

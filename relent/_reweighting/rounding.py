@@ -65,8 +65,8 @@ def _round(values: Any, present: np.ndarray, grouped: bool) -> tuple[Any, Any]:
     """`values − origin` in float32, and that origin: one for each column or group."""
     if not loses_precision(values):
         return values, None
-    table = values.T if grouped else values.reshape(len(values), -1)
-    used = np.isfinite(table) & (present.T if grouped else present[:, None])
+    table = values.reshape(-1, values.shape[-1]).T if grouped else values.reshape(len(values), -1)
+    used = np.isfinite(table) & (present.reshape(table.T.shape).T if grouped else present[:, None])
     size = np.abs(table).max(0, where=used, initial=0)
     if np.any((size > 0) & (size < 1e-30)):
         raise ValueError(
@@ -87,7 +87,7 @@ def _round(values: Any, present: np.ndarray, grouped: bool) -> tuple[Any, Any]:
     constant &= _spans(table, used) <= 4 * np.finfo(float).eps * size
     rounded = np.where(constant & used, (np.copysign(size, origin) - origin).astype(np.float32), rounded)
     if grouped:
-        return rounded.T, origin[:, None]
+        return rounded.T.reshape(values.shape), origin.reshape(*values.shape[:-1], 1)
     return rounded.reshape(values.shape), origin.reshape(values.shape[1:])
 
 

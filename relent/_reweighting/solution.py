@@ -20,8 +20,8 @@ class Solution(NamedTuple):
     """Weights `π_i = μ_i f*'(λ·R_i − ν)`, and how they were found. It is a pytree of arrays.
 
     If the status is not ok, the first eight fields are NaN, or those of the base weights under
-    `on_failure="base"`. With `grouped=True`, `normalizer` and `effective_size` have one entry per
-    group, and `divergence` and `mean` are averages over groups.
+    `on_failure="base"`. With `grouped=True`, `normalizer` and `effective_size` have the shape of
+    the groups, and `divergence` and `mean` are averages over them, weighted by any `group_weights`.
 
     Attributes:
         weights: `π`, which sums to 1.
@@ -89,13 +89,14 @@ def assemble(
 
     found = _differentiable_fields(problem, point, outcome.edge, origin)
     if to_base:
-        zeros, mean = jax.tree.map(jnp.zeros_like, point), problem.values.finite().sums(measure.weights)
+        zeros = jax.tree.map(jnp.zeros_like, point)
+        mean = replace(problem.values.finite(), axis=measure.axis()).sums(measure.weights)
         base = replace(zeros, density=jnp.ones_like(measure.weights), weights=measure.weights, mean=mean)
         found = select(
             ok, found, stop_gradient(_differentiable_fields(problem, base, zeros.multiplier, origin))
         )
     else:
-        inputs = problem.values, measure.weights, problem.generator, problem.goal
+        inputs = problem.values, measure.weights, measure.shares, problem.generator, problem.goal
         # The weights are NaN already, which spares a pass over them.
         weights = spoil(ok, found.pop("weights"), inputs, None, measure.name, fused_spread)
         found = spoil(ok, found, inputs, jnp.nan, measure.name) | {"weights": weights}
@@ -117,7 +118,7 @@ def _differentiable_fields(
         if problem.has_columns:
             mean, normalizer = mean + origin, normalizer + precise_dot(origin, point.multiplier)
         else:
-            mean += jnp.mean(origin)
+            mean += measure.average(origin)
             normalizer += (point.multiplier * origin).reshape(normalizer.shape)
     log_density = point.score if problem.generator.is_kl else log_or_minus_inf(point.density)
     present = measure.support & (log_density > -jnp.inf)

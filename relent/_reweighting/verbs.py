@@ -21,11 +21,13 @@ from relent._reweighting.request import (
     Request,
     names_its_keywords,
     read_matching,
+    read_rewards,
     read_samples,
     read_target,
     read_values,
     with_base,
     with_effort,
+    with_options,
 )
 from relent._reweighting.sharing import trim_rows
 from relent._reweighting.solution import Solution
@@ -39,6 +41,7 @@ def solve(
     base_weights: Any = None,
     base_log_weights: Any = None,
     divergence: Divergence | None = None,
+    drop_nan: bool = False,
     init: Solution | None = None,
     tolerance: ArrayLike | None = None,
     max_steps: ArrayLike | None = None,
@@ -57,6 +60,8 @@ def solve(
             sample even if its value is NaN.
         base_log_weights: `log μ`, instead of `base_weights`.
         divergence: What to keep small; `KL()` by default.
+        drop_nan: Whether a sample with a NaN among its values gets a base weight of zero, instead of
+            making the input invalid.
         init: An earlier `Solution` to start from.
         tolerance: The relative residual that counts as solved; by default `ε^¾` of the dtype.
         max_steps: The most iterations; 200 by default.
@@ -73,6 +78,7 @@ def solve(
     request = with_base(
         Request(array, read_target(target, layout)), layout, base_weights, base_log_weights, divergence
     )
+    request = with_options(request, layout, False, None, drop_nan)
     return reweight(with_effort(request, init, tolerance, max_steps), layout.names, on_failure, axis_name)
 
 
@@ -83,9 +89,11 @@ def maximize(
     *,
     subject_to: tuple[Any, Any] | None = None,
     grouped: bool = False,
+    group_weights: Any = None,
     base_weights: Any = None,
     base_log_weights: Any = None,
     divergence: Divergence | None = None,
+    drop_nan: bool = False,
     init: Solution | None = None,
     tolerance: ArrayLike | None = None,
     max_steps: ArrayLike | None = None,
@@ -101,8 +109,11 @@ def maximize(
         radius: A number, at least 0.
         subject_to: `(values, target)` as for `solve`, to be met exactly. `multiplier`, `mean` and
             `certificate` then have shape `(1 + k,)`, with the reward's entry first.
-        grouped: Whether `rewards` is `(groups, n)`. Each row is then normalized by itself, all share
-            one multiplier, and the divergence is averaged over rows.
+        grouped: Whether `rewards` is `(..., n)`. Each row is then a group that is normalized by itself,
+            all share one multiplier, and the mean and the divergence are averaged over them. A group
+            whose base weights are all zero drops out.
+        group_weights: The weights of those averages, at any scale, which broadcast to `(...)`. A group
+            of zero weight counts in neither, and is still tilted if its rewards are valid.
 
     The other keywords are those of `solve`. A radius that admits the greedy weights, which are `μ`
     restricted to the best samples, is `BOUNDARY`.
@@ -110,8 +121,7 @@ def maximize(
     >>> print(f"{maximize([0.0, 1.0, 2.0], radius=0.1).divergence:.3f}")
     0.100
     """
-    form = "(groups, n)" if grouped else "(n,), or (groups, n) with grouped=True"
-    array, layout = read_samples(rewards, "rewards", (2 if grouped else 1,), form, grouped)
+    array, layout = read_rewards(rewards, grouped)
     radius = as_number(radius, "radius")
     goal = (Greedy if type(radius) is float and radius == math.inf else Radius)(radius)
     request, names = Request(array, goal), None
@@ -119,6 +129,7 @@ def maximize(
         columns, target, names = _read_constraints(subject_to, layout, grouped)
         request = Request(array, SubjectTo(radius, target), constraints=columns)
     request = with_base(request, layout, base_weights, base_log_weights, divergence, grouped)
+    request = with_options(request, layout, grouped, group_weights, drop_nan)
     request = with_effort(request, init, tolerance, max_steps, grouped)
     return reweight(request, names, on_failure, axis_name, grouped)
 
@@ -141,9 +152,12 @@ def temper(
     rewards: Any,
     fraction: Any,
     *,
+    grouped: bool = False,
+    group_weights: Any = None,
     base_weights: Any = None,
     base_log_weights: Any = None,
     divergence: Divergence | None = None,
+    drop_nan: bool = False,
     init: Solution | None = None,
     tolerance: ArrayLike | None = None,
     max_steps: ArrayLike | None = None,
@@ -158,15 +172,18 @@ def temper(
         rewards: `R`, of shape `(n,)`. A reward of `−inf` removes its sample.
         fraction: A number from 0 to 1. If even the greedy weights keep it, the status is `BOUNDARY`.
 
-    The other keywords are those of `solve`.
+    The other keywords are those of `maximize`. With groups, `Σ μ ξ²` is averaged over them, so that
+    `fraction` is the harmonic mean of their own fractions.
 
     >>> print(f"{temper([0.0, 1.0, 2.0, 3.0], fraction=0.5).effective_size:.3f}")
     2.000
     """
-    array, layout = read_samples(rewards, "rewards", (1,), "(n,)")
+    array, layout = read_rewards(rewards, grouped)
     goal = Size(as_number(fraction, "fraction"))
-    request = with_base(Request(array, goal), layout, base_weights, base_log_weights, divergence)
-    return reweight(with_effort(request, init, tolerance, max_steps), None, on_failure, axis_name)
+    request = with_base(Request(array, goal), layout, base_weights, base_log_weights, divergence, grouped)
+    request = with_options(request, layout, grouped, group_weights, drop_nan)
+    request = with_effort(request, init, tolerance, max_steps, grouped)
+    return reweight(request, None, on_failure, axis_name, grouped)
 
 
 @names_its_keywords
@@ -174,9 +191,12 @@ def tilt(
     values: Any,
     multiplier: Any,
     *,
+    grouped: bool = False,
+    group_weights: Any = None,
     base_weights: Any = None,
     base_log_weights: Any = None,
     divergence: Divergence | None = None,
+    drop_nan: bool = False,
     init: Solution | None = None,
     tolerance: ArrayLike | None = None,
     max_steps: ArrayLike | None = None,
@@ -189,15 +209,21 @@ def tilt(
         values: `R`, of shape `(n,)` or `(n, k)`. For `(n,)` and `λ > 0`, `−inf` removes a sample.
         multiplier: `λ`, of shape `()` or `(k,)`. A single infinite one gives the greedy weights.
 
-    The other keywords are those of `solve`.
+    The other keywords are those of `maximize`. With groups, `values` is `(..., n)` and `multiplier` one
+    number, and `group_weights` changes only `mean` and `divergence`.
 
     >>> print(tilt([0.0, 1.0], 2.0).weights.round(3))
     [0.119 0.881]
     """
-    array, layout = read_values(values)
-    goal = Tilt(read_matching(multiplier, "multiplier", layout))
-    request = with_base(Request(array, goal), layout, base_weights, base_log_weights, divergence)
-    return reweight(with_effort(request, init, tolerance, max_steps), layout.names, on_failure, axis_name)
+    form = "(n,) or (n, k), or (..., n) with grouped=True"
+    array, layout = read_samples(values, "values", (1, 2), form, grouped)
+    goal = Tilt(
+        as_number(multiplier, "multiplier") if grouped else read_matching(multiplier, "multiplier", layout)
+    )
+    request = with_base(Request(array, goal), layout, base_weights, base_log_weights, divergence, grouped)
+    request = with_options(request, layout, grouped, group_weights, drop_nan)
+    request = with_effort(request, init, tolerance, max_steps, grouped)
+    return reweight(request, layout.names, on_failure, axis_name, grouped)
 
 
 def reweight(

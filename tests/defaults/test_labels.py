@@ -322,7 +322,7 @@ def test_reusing_the_input_buffer_after_the_call():
         assert distance(solution.weights, expected) < 1e-3
 
 
-@pytest.mark.parametrize("keyword", ["grouped", "names", "request", "subject_to"])
+@pytest.mark.parametrize("keyword", ["names", "request", "subject_to"])
 @pytest.mark.parametrize("name", ["solve", "temper", "tilt", "log_partition", "rate_function"])
 def test_a_wrong_keyword_is_named_with_its_function(name, keyword):
     with pytest.raises(

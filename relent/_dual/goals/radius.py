@@ -32,7 +32,7 @@ class Radius(Equation):
         # Rounding each density moves a small divergence by about ε·√radius.
         scale = self.radius + jnp.sqrt(self.radius)
         return Residual(
-            excess=jnp.mean(sums[0]) - self.radius,
+            excess=moments.average(sums[0]) - self.radius,
             scale=scale,
             slope=moments.multiplier * moments.unit * moments.variance,
         )

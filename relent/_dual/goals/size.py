@@ -17,15 +17,18 @@ from relent._dual.scalar import (
     Evaluation,
     KLEquation,
     Moments,
+    PooledRenyiEquation,
     Ray,
-    RenyiEquation,
     Residual,
 )
 
 
 @pytree
 class Size(Equation):
-    """`1 / Σ μ ξ² = fraction`, solved as `log(1 + Σ μ (ξ − 1)²) = −log(fraction)`, which does not cancel."""
+    """`1 / Σ μ ξ² = fraction`, solved as `log(1 + Σ μ (ξ − 1)²) = −log(fraction)`, which does not cancel.
+
+    With groups, the sums are averaged over them.
+    """
 
     fraction: Array
 
@@ -41,8 +44,8 @@ class Size(Equation):
         return [(primal.weights - ray.measure.weights) * gain, h * gain, h * x * gain]
 
     def residual(self, sums: list[Array], moments: Moments) -> Residual:
-        pearson, level = jnp.mean(sums[0]), -log_of_mass(self.fraction)
-        slope = 2 * jnp.mean(sums[2] - moments.mean * sums[1]) / (1 + pearson)
+        pearson, level = moments.average(sums[0]), -log_of_mass(self.fraction)
+        slope = 2 * moments.average(sums[2] - moments.mean * sums[1]) / (1 + pearson)
         return Residual(excess=jnp.log1p(pearson) - level, scale=level + jnp.sqrt(level), slope=slope)
 
     def linearize(self, change: Self, at: Linearization) -> Response:
@@ -52,12 +55,13 @@ class Size(Equation):
         at_fixed_multiplier = measure.total(
             density * (2 * at.with_unit_mass(at.partial.score).weights - by_base)
         )
+        at_fixed_multiplier += at.by_shares(lambda: (at.point.weights - measure.weights) * (density - 1))
         slope = 2 * at.centred.sums(at.hessian_weights * jnp.where(measure.support, density, 0))
         miss = -change.fraction / self.fraction**2 - at_fixed_multiplier
         return Response(move=divide(miss, jnp.where(at.outcome.free, slope, 0)))
 
     def under_kl(self) -> KLEquation:
-        return RenyiEquation(-log_of_mass(self.fraction))
+        return PooledRenyiEquation(-log_of_mass(self.fraction))
 
     def extremes(self, first: Evaluation) -> tuple[Array, Array]:
         return self.fraction == 1, self.fraction == 0

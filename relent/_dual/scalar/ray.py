@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Callable
 from dataclasses import replace
 from typing import ClassVar
 
@@ -50,7 +51,7 @@ class Residual:
     slope: Array
 
 
-@record
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Moments:
     """Of `x = (R − reference − guess of the centre) / unit`, under the Hessian's weights `h`.
 
@@ -59,12 +60,14 @@ class Moments:
         unit: The lesser of `1/λ` and the range.
         mean: The mean of `x` in each group.
         variance: `Σ h (x − mean)²`, averaged over groups, or NaN if it is lost to rounding.
+        average: Takes a sum in each group to their average.
     """
 
     multiplier: Array
     unit: Array
     mean: Array
     variance: Array
+    average: Callable[[Array], Array]
 
 
 @record
@@ -165,20 +168,19 @@ class Ray:
         mass, total, first, second, size, *sums = sum_each(self.measure, *terms)
         movement = jnp.minimum(size + jnp.abs(first), jnp.sqrt(jnp.abs(total * second - first**2)))
         mean = divide(first, total)
-        variance = jnp.mean(second - mean * first)
+        variance = self.measure.average(second - mean * first)
         variance = jnp.where(
-            variance >= _RESOLVED_VARIANCE * epsilon(unit) * jnp.mean(second), variance, jnp.nan
+            variance >= _RESOLVED_VARIANCE * epsilon(unit) * self.measure.average(second), variance, jnp.nan
+        )
+        moments = Moments(
+            multiplier=at.multiplier, unit=unit, mean=mean, variance=variance, average=self.measure.average
         )
         return Evaluation(
-            **vars(
-                goal.residual(
-                    sums, Moments(multiplier=at.multiplier, unit=unit, mean=mean, variance=variance)
-                )
-            ),
+            **vars(goal.residual(sums, moments)),
             variance=variance,
             unit=unit,
             centre=near + mean * unit,
-            movement=jnp.mean(movement) / 2,
+            movement=self.measure.average(movement) / 2,
             has_unit_mass=has_unit_mass(mass),
         )
 

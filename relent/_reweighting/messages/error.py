@@ -10,6 +10,7 @@ from relent._reweighting.evaluation import was_widened
 from relent._reweighting.messages.conflict import beyond_limits, infeasible
 from relent._reweighting.messages.invalid import invalid
 from relent._reweighting.messages.stalled import unconverged
+from relent._reweighting.padding import without_nan
 from relent._reweighting.request import Request
 from relent._reweighting.solution import Solution
 
@@ -21,9 +22,10 @@ def explain(request: Request, solution: Solution, names: Names | None, grouped: 
     request, solution = concrete((request, solution))
     if not getattr(request.values, "is_fully_addressable", True):
         return failure(solution.status, "for the cause, solve on one host's samples.", solution)
-    request = jax.tree.map(np.asarray, request)
+    dropped = request.missing is not None
+    request = without_nan(jax.tree.map(np.asarray, request), grouped, np)
     if status == Status.INVALID_INPUT:
-        message = invalid(request, names, grouped, dtype)
+        message = invalid(request, names, grouped, dropped, dtype)
     elif status == Status.INFEASIBLE and not np.any(solution.certificate):
         message = beyond_limits(request, grouped)
     elif status == Status.INFEASIBLE:

@@ -23,10 +23,12 @@ _IN_GENERATOR = (
 _LIMITS_MEAN = "Its limits bound the ratio of the new weights to the base weights, both summing to 1"
 
 
-def invalid(request: Request, names: Names | None, grouped: bool, dtype: np.dtype) -> str:
-    """The first fault found, and its remedy."""
+def invalid(request: Request, names: Names | None, grouped: bool, dropped: bool, dtype: np.dtype) -> str:
+    """The first fault found, and its remedy. `dropped` says that NaN has been given zero base weights."""
     return (
-        _in_weights(request, grouped)
+        _in_weights(request)
+        or _in_group_weights(request)
+        or _in_support(request, grouped, dropped)
         or _in_values(request, names, grouped, dtype)
         or _in_amount(request, names)
         or _in_target(request, names)
@@ -35,14 +37,21 @@ def invalid(request: Request, names: Names | None, grouped: bool, dtype: np.dtyp
     )
 
 
-def _count(bad: np.ndarray) -> str:
-    index = np.argwhere(bad)[0].tolist()
-    return (
-        f"{bad.sum()} of {bad.size} samples, first at position {tuple(index) if bad.ndim > 1 else index[0]}"
-    )
+def _count(bad: np.ndarray, things: str = "samples") -> str:
+    return f"{bad.sum()} of {bad.size} {things}, first at position {_first(bad)}"
 
 
-def _in_weights(request: Request, grouped: bool) -> str | None:
+def _first(bad: np.ndarray) -> int | tuple[int, ...]:
+    index = np.argwhere(np.atleast_1d(bad))[0].tolist()
+    return tuple(index) if bad.ndim > 1 else index[0]
+
+
+def _counted(request: Request) -> np.ndarray:
+    """Which groups have a positive weight."""
+    return np.asarray(True if request.group_weights is None else request.group_weights > 0)
+
+
+def _in_weights(request: Request) -> str | None:
     weights, logs = request.weights, request.log_weights
     if weights is not None and (bad := ~((weights >= 0) & (weights < np.inf))).any():
         remedy = "Use finite weights, and 0 to remove a sample."
@@ -50,17 +59,34 @@ def _in_weights(request: Request, grouped: bool) -> str | None:
     if logs is not None and (bad := ~(logs < np.inf)).any():
         remedy = "Use finite ones, and -inf to remove a sample."
         return f"base_log_weights is NaN or +inf for {_count(bad)}. {remedy}"
-    occupied = support_of(request, grouped).any(axis=-1)
-    if occupied.any():
-        occupied |= ~support_of(request._replace(values=np.zeros_like(request.values)), grouped).any(axis=-1)
-    if not occupied.all():
-        where = f" in group {np.argmin(occupied)}" if grouped else ""
-        return f"no sample is left{where}: all have zero base weight or a reward of -inf. Keep at least one."
     return None
 
 
+def _in_group_weights(request: Request) -> str | None:
+    if (weights := request.group_weights) is None:
+        return None
+    if (bad := ~((weights >= 0) & (weights < np.inf))).any():
+        remedy = "Use finite weights, and 0 to leave a group out."
+        return f"group_weights is negative, NaN or infinite for {_count(bad, 'groups')}. {remedy}"
+    return (
+        None
+        if weights.any()
+        else "group_weights is zero for every group. Give at least one a positive weight."
+    )
+
+
+def _in_support(request: Request, grouped: bool, dropped: bool) -> str | None:
+    bare = ~support_of(request, grouped).any(axis=-1) & _counted(request)
+    if (~bare & _counted(request)).any():
+        bare &= support_of(request._replace(values=np.zeros_like(request.values)), grouped).any(axis=-1)
+    if not bare.any():
+        return None
+    where, reward = f" in group {_first(bare)}" if grouped else "", "NaN or -inf" if dropped else "-inf"
+    return f"no sample is left{where}: all have zero base weight or a reward of {reward}. Keep at least one."
+
+
 def _in_values(request: Request, names: Names | None, grouped: bool, dtype: np.dtype) -> str | None:
-    support = support_of(request, grouped)
+    support = support_of(request, grouped) & _counted(request)[..., None]
     argument = "values" if request.goal.is_two_sided else "rewards"
     for label, array in ((argument, request.values), ("subject_to", request.constraints)):
         if array is None:
@@ -74,6 +100,7 @@ def _in_values(request: Request, names: Names | None, grouped: bool, dtype: np.d
             if np.isfinite(array[bad]).all():
                 return f"{label} is too large for {dtype} for {count}. Rescale it, or {USE_FLOAT64}."
             remedy = "Fill or drop them, or give them zero base_weights."
+            remedy += " drop_nan=True does that for NaN." * bool(np.isnan(array[bad]).any())
             return f"{label} is NaN or infinite for {count}. {remedy}"
     return None
 
@@ -129,7 +156,7 @@ def _in_limits(request: Request, grouped: bool) -> str | None:
     least, most = (np.sum(base * np.where(base > 0, x, 0), -1) for x in density_limits(request, base.shape))
     for side, means, excess in (("lower", least, least - 1), ("upper", most, base.sum(-1) - most)):
         if excess.max() > 1e-13:
-            where = f" in group {excess.argmax()}" if grouped else ""
+            where = f" in group {_first(excess == excess.max())}" if grouped else ""
             mean = apart(means.flat[excess.argmax()], 1)[0]
             return (
                 f"Bounded admits no weights{where}, as the base-weighted mean of its {side} limit is {mean}. "
