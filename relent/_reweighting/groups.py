@@ -10,10 +10,11 @@ from relent._reweighting.solution import Solution
 
 def as_rows(request: Request) -> Request:
     """`request` with `(groups, n)` values and `(groups,)` weights. One row that all share stays `(n,)`."""
-    shape = request.values.shape
+    groups, order = request.values.shape[:-1], _order(request.values)
 
     def rows(x: Array) -> Array:
-        return jnp.broadcast_to(x, (*shape[:-1], x.shape[-1])).reshape(-1, x.shape[-1])
+        x = x if x.shape[:-1] == groups else jnp.broadcast_to(x, (*groups, x.shape[-1]))
+        return x.transpose(*order, len(order)).reshape(-1, x.shape[-1])
 
     weights, log_weights = jax.tree.map(
         lambda x: x if x.ndim == 1 else rows(x), (request.weights, request.log_weights)
@@ -28,12 +29,20 @@ def as_rows(request: Request) -> Request:
     )
 
 
-def in_shape(solution: Solution, shape: tuple[int, ...]) -> Solution:
-    """The `solution` of such rows, for values of this `shape`."""
-    return solution._replace(
-        weights=solution.weights.reshape(shape),
-        log_weights=solution.log_weights.reshape(shape),
-        density=solution.density.reshape(shape),
-        normalizer=solution.normalizer.reshape(shape[:-1]),
-        effective_size=solution.effective_size.reshape(shape[:-1]),
-    )
+def in_shape(solution: Solution, values: Array) -> Solution:
+    """The `solution` of such rows, with the leading axes of `values`."""
+    order = _order(values)
+
+    def restored(x: Array) -> Array:
+        return jnp.moveaxis(
+            x.reshape((*(values.shape[i] for i in order), *x.shape[1:])), range(len(order)), order
+        )
+
+    names = "weights", "log_weights", "density", "normalizer", "effective_size"
+    return solution._replace(**{name: restored(getattr(solution, name)) for name in names})
+
+
+def _order(values: Array) -> list[int]:
+    """The leading axes, with any that is explicitly sharded first: JAX can merge only those after it."""
+    spec = jax.typeof(values).sharding.spec
+    return sorted(range(values.ndim - 1), key=lambda axis: spec[axis] is None)

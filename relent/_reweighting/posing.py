@@ -47,7 +47,7 @@ def solver(to_base: bool, grouped: bool, axis_name: Hashable | None) -> Callable
         if not grouped:
             return solve(request)
         rows, empty = fill_groups(as_rows(request), axis_name)
-        return in_shape(drop_groups(solve(rows), empty), request.values.shape)
+        return in_shape(drop_groups(solve(rows), empty), request.values)
 
     return reweight
 
