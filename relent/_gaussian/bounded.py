@@ -67,7 +67,9 @@ def _rounded(
     # Adding the change keeps the digits of a small one, but would cancel in a variance that shrinks far.
     near = found.ratio > 0.5
     if anchor.ndim == 1:
-        return as_returned(jnp.where(near, anchor + anchor * found.excess, anchor * found.ratio), dtype)
+        variances = jnp.where(near, anchor + anchor * found.excess, anchor * found.ratio)
+        # They lie between the anchor's and the policy's, so only a narrower dtype can lose them.
+        return (variances, jnp.array(True)) if dtype == anchor.dtype else as_returned(variances, dtype)
     base, change = select(jnp.all(near), (anchor, found.excess), (jnp.zeros_like(anchor), found.ratio))
     exact = pair_sum(base, pair_matmul(*stored((pencil.axes * change[None], pencil.axes.T))))
     covariance, fits = as_returned(exact.high, dtype)

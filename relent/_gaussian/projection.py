@@ -113,9 +113,9 @@ def _compiled(dtype: jnp.dtype, to_base: bool) -> Callable[..., tuple[Projected,
         policy, anchor, radii = jax.tree.map(
             lambda x: as_float(x, policy.mean.dtype), (policy, anchor, radii)
         )
-        if policy.mean.ndim == 1 and 2 in (policy.covariance.ndim, anchor.covariance.ndim):
-            policy, anchor = (assemble(x.mean, as_full(x.covariance)) for x in (policy, anchor))
-        inputs = stored((policy, anchor, *radii))
+        if 2 in (policy.covariance.ndim, anchor.covariance.ndim):
+            policy, anchor = stored([assemble(x.mean, as_full(x.covariance)) for x in (policy, anchor)])
+        inputs = policy, anchor, *radii
         answer, status, checks = _solve(dtype, *inputs)
         ok = is_ok(status)
         answer = select(ok, answer, stop_gradient(anchor)) if to_base else spoil(ok, answer, inputs)

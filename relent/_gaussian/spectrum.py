@@ -97,8 +97,10 @@ def variance_cost(share: Array, log_precision: Array) -> Array:
     """`log p + 1/p − 1`, twice the divergence of a variance `1/p = 1 − share` from a variance of 1."""
     # It is the series of −log(1 − share) without its first term. Eight terms reach the dtype's
     # precision where the eighth power of `share` is below it.
-    series = share**2 * jnp.polyval(1 / jnp.arange(9, 1, -1, dtype=share.dtype), share)
-    return jnp.where(jnp.abs(share) < epsilon(share) ** 0.125, series, log_precision - share)
+    series = jnp.zeros_like(share)
+    for power in range(9, 1, -1):
+        series = series * share + 1 / power
+    return jnp.where(jnp.abs(share) < epsilon(share) ** 0.125, share**2 * series, log_precision - share)
 
 
 def at_multiplier(spectrum: Spectrum, multiplier: Array) -> DiagonalTilt:

@@ -16,7 +16,7 @@ from jax import Array
 
 from relent._base import Probe, epsilon, find_root, huge, record
 from relent._gaussian.spectrum import variance_cost
-from relent._kernels import batches_itself, stored
+from relent._kernels import batches_itself, short_sum, stored
 
 
 @record
@@ -71,7 +71,7 @@ def _cost(ratio: Array, excess: Array) -> Array:
 
 
 def _sums(*terms: Array) -> list[Array]:
-    return [jnp.sum(x, axis=0) for x in terms]
+    return [short_sum(jnp.moveaxis(x, 0, -1)) for x in terms]
 
 
 def _at(unknown: Array, ratio: Array, excess: Array) -> Variances:

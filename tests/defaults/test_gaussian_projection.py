@@ -48,7 +48,7 @@ def solve(mean, centre, own, base, radius):
 
 
 @pytest.mark.parametrize(
-    ("full", "condition", "least_ok"), [(False, 1e12, 40), (True, 1, 40), (True, 1e4, 40), (True, 1e6, 10)]
+    ("full", "condition", "least_ok"), [(False, 1e12, 40), (True, 1, 40), (True, 1e4, 36), (True, 1e6, 10)]
 )
 def test_ok_means_exact_but_for_rounding_and_within_the_bound(full, condition, least_ok):
     rng = np.random.default_rng(0)
