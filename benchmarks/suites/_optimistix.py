@@ -80,3 +80,21 @@ def cvar(losses, share):
         throw=False,
     ).value
     return threshold + jnp.mean(jnp.maximum(losses - threshold, 0)) / share
+
+
+def project(mean, variances, centre, base, mean_radius, covariance_radius):
+    """A diagonal Gaussian's bounded fit, its mean and variances, by Newton's method in logarithms."""
+    excess = (variances - base) / base
+
+    def change(log_step):
+        step = jnp.exp(jnp.minimum(log_step, 0))
+        return 2 * step * excess / (1 + jnp.sqrt(1 + 4 * step * (1 - step) * excess))
+
+    def log_cost(change):
+        return jnp.log(jnp.sum(change - jnp.log1p(change)) / (2 * covariance_radius))
+
+    inside = log_cost(excess) <= 0
+    start = jnp.minimum(jnp.log(4 * covariance_radius / jnp.sum(excess**2)) / 2, -0.01)
+    log_step = _root(lambda x: jnp.where(inside, x - start, log_cost(change(x))), start)
+    share = jnp.minimum(jnp.sqrt(2 * mean_radius / jnp.sum((mean - centre) ** 2 / base)), 1)
+    return centre + share * (mean - centre), jnp.where(inside, variances, base + base * change(log_step))
