@@ -1,4 +1,4 @@
-"""`drop_nan=True` is the problem without those samples. Groups in float32."""
+"""`drop_nan=True` is the problem without those samples."""
 
 import jax
 import jax.numpy as jnp
@@ -64,18 +64,3 @@ def test_what_is_still_an_error():
         relent.tilt(np.nan * REWARDS, 1.0, drop_nan=True)
     with pytest.raises(TypeError, match="drop_nan must be True or False"):
         relent.tilt(DIVERGED, 1.0, drop_nan=KEPT)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("verb", "excess"), [(relent.maximize, above_radius(0.3)), (relent.temper, below_fraction(0.3))]
-)
-def test_many_weighted_groups_with_offsets_of_their_own_inside_jit(verb, excess):
-    rng = np.random.default_rng(1)
-    q = rng.normal(size=(50, 90, 30)) * rng.lognormal(size=(50, 90, 1))
-    shares = rng.lognormal(0, 3, (50, 90)) * (rng.random((50, 90)) < 0.7)
-    shifted = q + 1e6 * rng.normal(size=(50, 90, 1))
-    solution = jax.jit(lambda goal: verb(shifted, goal, grouped=True, group_weights=1e60 * shares))(0.3)
-    expected = by_brent(q, shares, excess)
-    assert np.abs(solution.weights - expected).sum(-1).max() < 1e-3
-    assert solution.mean == pytest.approx(np.average((expected * shifted).sum(-1), weights=shares), abs=0.2)

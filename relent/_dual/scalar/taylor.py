@@ -8,14 +8,13 @@ up to a term that is linear in `d`. So the moments from one pass give `ψ`, the 
 `M''/M − (M'/M)²` all around `t`.
 """
 
-import dataclasses
 import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
 from jax import Array
 
-from relent._base import record
+from relent._base import pytree, record, static
 from relent._dual.measure import weighted_mean
 from relent._kernels import Samples, apart
 
@@ -24,14 +23,14 @@ from relent._kernels import Samples, apart
 _LAST_TERM, _AGREEMENT = 0.1, 0.5
 
 
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Groups:
     """Moves between one number per problem and one per group, which is a last axis if `present`.
 
     Means weigh the groups by their `shares`, if there are any.
     """
 
-    present: bool
+    present: bool = static()
     shares: Array | None = None
 
     def each(self, x: Array) -> Array:
