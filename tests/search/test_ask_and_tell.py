@@ -2,8 +2,6 @@
 
 import dataclasses
 import io
-import json
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -14,22 +12,7 @@ from scipy.stats import norm
 
 import relent
 from relent import search
-
-STORED = Path(__file__).parent.parent / "data" / "stored"
-START = np.array([1.0, -2.0, 3.0, 0.5], np.float32)
-STRATEGIES = [search.Reps(), search.More(), search.Reps(covariance="diagonal", shaping="linear")]
-each_strategy = pytest.mark.parametrize("strategy", STRATEGIES, ids=["reps", "more", "diagonal-linear"])
-
-
-def sphere(samples):
-    return -np.sum(np.asarray(samples, float) ** 2, axis=1)
-
-
-def go(strategy, state, rewards_of, generations, repair=np.asarray):
-    for _ in range(generations):
-        samples = repair(np.asarray(strategy.ask(jax.random.key(int(state.generation)), state)))
-        state, info = strategy.tell(state, samples, rewards_of(samples))
-    return state, info
+from tests.search.support import START, STRATEGIES, each_strategy, go, sphere
 
 
 def test_candidates_follow_the_policy():
@@ -184,36 +167,79 @@ def test_a_huge_penalty_does_not_hide_the_other_rewards(strategy):
     assert_allclose(go(strategy, strategy.init(START, 1), penalized, 120)[0].mean, 0, atol=1e-2)
 
 
-def open_stored(name, fresh):
-    with np.load(STORED / f"{name}.npz") as file:
-        state = jax.tree.unflatten(jax.tree.structure(fresh), file.values())
-    for field, value in json.loads((STORED / "expected.json").read_text())[name].items():
-        assert_allclose(getattr(state, field), value, 1e-6)
-    return state
+@each_strategy
+def test_late_episodes_are_left_out_whatever_they_hold(strategy):
+    state = strategy.init(START, 1)
+    samples, valid = np.array(strategy.ask(jax.random.key(0), state)), np.arange(8) % 3 > 0
+    rewards = 1e9 + sphere(samples)
+    expected = strategy.tell(state, samples, rewards, valid)
+    for filler in (np.nan, 1e300, -np.inf):
+        told = (
+            np.where(valid[:, None], samples, np.float32(np.sign(filler))),
+            np.where(valid, rewards, filler),
+        )
+        jax.tree.map(assert_array_equal, strategy.tell(state, *told, valid=valid.tolist()), expected)
+    assert expected[1].failures == 0 and expected[1].effective_size < 5
+
+    narrow, _ = go(strategy, state, sphere, 10)
+    nobody, _ = strategy.tell(narrow, samples, rewards, np.zeros(8, bool))
+    jax.tree.map(assert_array_equal, nobody.policy, narrow.policy)
 
 
-def layout(state):
-    return [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(state)]
+def test_the_valid_candidates_share_the_quantiles_weights():
+    strategy = search.Reps()
+    state = strategy.init(START, 1)
+    samples, valid = np.asarray(strategy.ask(jax.random.key(0), state)), np.arange(8) < 4
+    quantiles = norm.ppf((np.arange(8) + 0.625) / 8.25)
+    by_rank = np.asarray(relent.maximize(quantiles, np.log(8) ** 2 / 8).weights).reshape(4, 2).sum(axis=1)
+    found, _ = strategy.tell(state, samples, sphere(samples), valid)
+    assert_allclose(found.mean, by_rank @ samples[np.argsort(sphere(samples)[:4])], atol=1e-5)
+
+
+def test_a_search_starts_from_a_full_covariance():
+    covariance = np.array([[4.0, 1.9], [1.9, 1.0]])
+    for strategy in (search.Reps(), search.More(), search.ContextualReps(), search.Restarts(search.More())):
+        assert_allclose(
+            strategy.init({"a": 1.0, "b": 2.0}, covariance=covariance).policy.covariance, covariance
+        )
+
+
+@each_strategy
+@pytest.mark.parametrize(("peak", "offset"), [(0, 0), (3, 0), (3, -50)])
+def test_converged_is_said_once_nothing_changes(strategy, peak, offset):
+    def reward(x):
+        return np.float32(offset + sphere(x - peak))
+
+    state, info = go(strategy, strategy.init(START, 1), reward, 1)
+    while not info.converged and state.generation < 600:
+        state, info = go(strategy, state, reward, 1)
+    later, last = go(strategy, state, reward, 50)
+    assert info.converged and last.converged
+    assert_allclose([state.mean, later.mean], peak, atol=2e-2 if offset else 1e-5)
+
+
+def test_a_plateau_at_the_start_is_not_convergence():
+    assert not go(search.Reps(), search.Reps().init(START, 1), lambda x: np.zeros(len(x)), 40)[1].converged
 
 
 @pytest.mark.parametrize(
-    ("name", "strategy"), list(zip(["reps", "more", "diagonal"], STRATEGIES, strict=True))
+    ("maker", "user", "message"),
+    [
+        (search.Reps(), search.More(), "State, but More takes the MoreState"),
+        (search.More(), search.Reps(), "MoreState, but Reps"),
+        (search.Reps(), search.Reps(covariance="diagonal"), "covariance='diagonal'"),
+        (search.More(), search.More(16), "population of 8, but this strategy's is 16"),
+        (search.ContextualReps(), search.Reps(), "ContextualState"),
+        (search.Reps(), search.Restarts(search.Reps()), "Restarts takes"),
+        (search.Restarts(search.Reps(12)), search.Restarts(search.Reps()), "population of 12"),
+    ],
 )
-def test_states_saved_by_the_first_release_go_on(name, strategy):
-    state = open_stored(name, strategy.init(START, 1))
-    later, _ = go(strategy, state, sphere, 150)
-    assert layout(later) == layout(state)
-    assert_allclose(later.mean, 0, atol=1e-2)
-
-
-def test_a_contextual_state_saved_by_the_first_release_still_fits():
-    strategy = search.ContextualReps()
-    state = open_stored("contextual", strategy.init(START, 1))
-    contexts = np.zeros((8, len(state.gain)))
-    samples = strategy.ask(jax.random.key(0), state, contexts)
-    assert layout(jax.eval_shape(strategy.tell, state, samples, sphere(samples), contexts)[0]) == layout(
-        state
-    )
+def test_a_state_of_another_search_is_refused(maker, user, message):
+    state = maker.init(START, 1)
+    with pytest.raises((TypeError, ValueError), match=message):
+        user.ask(jax.random.key(0), state)
+    with pytest.raises((TypeError, ValueError), match=message):
+        user.tell(state, np.ones((8, 4)), np.ones(8))
 
 
 def test_more_loses_no_more_entropy_than_allowed():
@@ -247,6 +273,18 @@ def test_more_trusts_a_model_only_if_it_predicts():
         (lambda: search.Reps().init(START, 0), "std must be positive"),
         (lambda: search.Reps().init(START, [1, 2]), "std must be one number"),
         (lambda: search.Reps().init([np.nan], 1), "mean must be finite"),
+        (lambda: search.Reps().init(START), "either std or covariance"),
+        (lambda: search.Reps().init([0, 0], covariance=[[1, 2], [2, 1]]), "positive definite"),
+        (lambda: search.Reps().init([0, 0], covariance=[[1, 0], [0.5, 1]]), "symmetric"),
+        (lambda: search.Reps(covariance="diagonal").init([0, 0], covariance=np.eye(2)), "starts from std"),
+        (lambda: search.Reps().init(START, 1, bounds=(0, [1, 1, -1, 1])), "no room for parameter 2"),
+        (lambda: search.Reps().init(START, 1, bounds=(np.nan, 1)), "no room"),
+        (lambda: search.Reps().init(START, 1, bounds=([0, 0], 1)), "lower bound must be one number"),
+        (lambda: search.Reps().init(START, 1, bounds=[(0, 1)] * 4), "must be a pair"),
+        (
+            lambda: search.Reps().tell(search.Reps().init(START, 1), np.ones((8, 4)), np.ones(8), range(8)),
+            "mask",
+        ),
         (lambda: search.Reps().init({}, 1), "no parameters"),
         (lambda: search.Reps().init(np.zeros(10**6), 1), "at most 16,384.*diagonal"),
         (lambda: search.More().init(np.zeros(5000), 1), "at most 1,024.*diagonal"),
