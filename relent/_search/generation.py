@@ -26,6 +26,7 @@ class Generation:
 
     Attributes:
         rows: The `(n, d)` candidates, made finite.
+        measured: The same, for a model to pair with `centred`. A smoothed derivative holds these fixed.
         known: Which of them were given so.
         rewards: Their `(n,)` rewards, with `−inf` for failures. A finite one stays finite.
         centred: The same, up to an offset and a unit.
@@ -33,6 +34,7 @@ class Generation:
     """
 
     rows: Array
+    measured: Array
     known: Array
     rewards: Array
     centred: Array
@@ -90,7 +92,8 @@ def clean_generation(
     known = usable & jnp.all(jnp.isfinite(rows), axis=1)
     succeeded = known & (values > -jnp.inf)
     values, centred, order = (jnp.where(succeeded, x, -jnp.inf) for x in (values, centred, order))
-    return Generation(rows=finite_or_zero(rows), known=known, rewards=values, centred=centred, order=order)
+    rows = finite_or_zero(rows)
+    return Generation(rows=rows, measured=rows, known=known, rewards=values, centred=centred, order=order)
 
 
 def _narrow(rewards: Any, dtype: DTypeLike) -> Any:

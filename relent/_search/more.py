@@ -127,7 +127,7 @@ class More(Reps):
         self, state: State, generation: Generation, repair: Repair, weights: Weights, move: Move
     ) -> tuple[MoreState, Info]:
         state = cast(MoreState, state)
-        rows, mean = generation.rows, flatten(state.mean)[None]
+        rows, mean = generation.measured, flatten(state.mean)[None]
         waiting = jnp.where(repair.found, -_WAIT, state.accuracy + 1)
         accuracy = jnp.where(waiting <= 0, 0, _accuracy(state, generation, mean, weights))
         memory = remember(state.memory, rows, generation.centred)
@@ -152,7 +152,7 @@ class More(Reps):
 def _accuracy(state: MoreState, generation: Generation, mean: Array, weights: Weights) -> Array:
     """The state's accuracy, once its model has been tested on this generation."""
     judged = (1 - _EVEN_SHARE) * weights.positive + _EVEN_SHARE / len(generation.rows)
-    error = unexplained(state.model, whitened(state, generation.rows - mean), generation.centred, judged)
+    error = unexplained(state.model, whitened(state, generation.measured - mean), generation.centred, judged)
     error += _ERROR_ROUNDINGS * epsilon(error)
     return (1 - _ACCURACY_RATE) * state.accuracy - _ACCURACY_RATE * jnp.log(error)
 

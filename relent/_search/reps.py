@@ -15,6 +15,7 @@ from relent._search.generation import Generation, clean_generation, read_generat
 from relent._search.repair import Repair, detect_repair, no_repair
 from relent._search.sampling import mirrored_noise
 from relent._search.shaping import unit_scores
+from relent._search.smoothing import smooth_generation
 from relent._search.state import Info, State
 from relent._search.step import advance, describe, informed_move
 from relent._search.strategy import Strategy
@@ -83,10 +84,18 @@ class Reps(Strategy):
         return rank_weights(population, state.factor.dtype, self._radius(population), self.divergence)
 
     def _tell_with(
-        self, ranks: RankWeights | None, state: State, samples: Any, rewards: Any, as_drawn: bool
+        self,
+        ranks: RankWeights | None,
+        state: State,
+        samples: Any,
+        rewards: Any,
+        as_drawn: bool,
+        smoothed: bool = False,
     ) -> tuple[State, Info]:
         population = self.population_size(len(state.factor))
-        return _tell(as_drawn, self, ranks, state, *read_generation(state, samples, rewards, population))
+        return _tell(
+            as_drawn, smoothed, self, ranks, state, *read_generation(state, samples, rewards, population)
+        )
 
     def _update(
         self, state: State, generation: Generation, repair: Repair, weights: Weights, move: Move
@@ -102,9 +111,10 @@ def _ask(strategy: Reps, key: Array, state: State) -> Any:
     return unflatten(mean[None] + matvec(state.factor, noise), state.mean)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _tell(
     as_drawn: bool,
+    smoothed: bool,
     strategy: Reps,
     ranks: RankWeights | None,
     state: State,
@@ -117,6 +127,8 @@ def _tell(
         weights = weights_by_score(unit_scores(generation.centred, radius), radius, strategy.divergence)
     else:
         weights = weights_by_rank(ranks, generation.order, strategy.divergence)
+    if smoothed:
+        generation, weights = smooth_generation(state, generation, weights, ranked=ranks is not None)
     mean = flatten(state.mean)[None]
 
     def recombine(repair: Repair) -> tuple[Repair, Array]:
