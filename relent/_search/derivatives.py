@@ -1,5 +1,6 @@
 """Keeping the derivatives of a long search finite."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
 
-from relent._base import huge, with_derivative
+from relent._base import huge, partial_jvp, with_derivative
 from relent._failure import mask_tangent
 
 T = TypeVar("T")
@@ -22,19 +23,28 @@ def drop_overflow(tree: T) -> T:
     return _on_floats(lambda x: with_derivative(lambda _, __, tangent: _bounded(tangent), x, x), tree)
 
 
-def drop_failed(episode: Callable[..., Array]) -> Callable[..., Array]:
-    """`episode`, with zero derivatives where its value or they are not finite."""
-    guarded = jax.custom_jvp(episode)
+def drop_failed(episode: Callable[..., tuple[Array, Any]]) -> Callable[..., tuple[Array, Any]]:
+    """`episode`, which gives `(reward, aux)`, with zero derivatives where the reward or they are not finite.
 
-    @guarded.defjvp
-    def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-        finite = jnp.isfinite(episode(*_on_floats(stop_gradient, primals)))
+    It is not differentiated in an input that does not move.
+    """
+
+    def tied(*inputs: Any) -> tuple[Array, Any]:
+        # Under `vmap` the rule's aux is batched wherever the reward is, and JAX needs this one to agree.
+        reward, aux = episode(*inputs)
+        return reward, jax.tree.map(lambda x: jnp.where(jnp.isfinite(reward), x, x), aux)
+
+    guarded = jax.custom_jvp(tied)
+
+    @functools.partial(guarded.defjvp, symbolic_zeros=True)
+    def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+        finite = jnp.isfinite(episode(*_on_floats(stop_gradient, primals))[0])
 
         # The inputs themselves are gated, not only their tangents, for the sake of higher derivatives.
         def gate(tree: T) -> T:
             return drop_overflow(_on_floats(lambda x: jnp.where(finite, x, stop_gradient(x)), tree))
 
-        return jax.jvp(lambda *inputs: gate(episode(*gate(inputs))), primals, tangents)
+        return partial_jvp(lambda inputs: gate(tied(*gate(inputs))), primals, tangents)
 
     return guarded
 

@@ -9,10 +9,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.lax import stop_gradient
 from jax.tree_util import Partial
 
 from relent._base import pytree
-from relent._data import owned
+from relent._data import flatten, owned
 from relent._failure import Status, is_ok
 from relent._search.derivatives import drop_overflow
 from relent._search.episodes import RewardFn, run_episodes
@@ -20,6 +21,7 @@ from relent._search.more import More
 from relent._search.parameters import read_start
 from relent._search.progress import show_progress
 from relent._search.reps import Reps
+from relent._search.smoothing import Gradient, is_smoothed
 from relent._search.state import Info, State
 from relent._search.step import count_episodes
 
@@ -33,12 +35,15 @@ class Result:
     """The end of a search.
 
     Attributes:
-        state: The strategy's last state, from which `ask` and `tell` can go on.
+        state: The strategy's last state, from which `run`, or `ask` and `tell`, can go on.
         history: An `Info` whose attributes have a leading axis of generations.
+        aux: With `has_aux`, what every episode gave beside its reward, with the leading axes
+            `(generations, population, episodes)`. Otherwise None.
     """
 
     state: State
     history: Info
+    aux: Any = None
 
     @property
     def mean(self) -> Any:
@@ -70,12 +75,16 @@ def default_strategy(dimension: int, population: int | None = None) -> Reps:
 def run(
     key: Array,
     reward_fn: RewardFn,
-    mean: Any,
-    std: Any,
+    mean: Any = None,
+    std: Any = None,
     generations: int = 200,
     strategy: Reps | None = None,
     episodes: int = 1,
     progress: bool = False,
+    *,
+    state: State | None = None,
+    has_aux: bool = False,
+    gradient: Gradient = "exact",
 ) -> Result:
     """Maximize the expectation of `reward_fn(key, params)`, the reward of one episode.
 
@@ -93,6 +102,13 @@ def run(
         strategy: By default `default_strategy` for the number of parameters.
         episodes: How many to average for each candidate. A generation's candidates share their keys.
         progress: Whether to draw a bar on standard error. This needs a host callback.
+        state: An earlier `result.state` to go on from, in place of `mean` and `std`. With the same `key`,
+            `strategy` and `episodes`, 20 generations and then 10 are the same search as 30.
+        has_aux: Whether `reward_fn` returns `(reward, aux)`, for any pytree `aux` to keep in the result.
+        gradient: What JAX's derivatives of the result mean; its values are the same. `"exact"` is the
+            derivative of this program, simulator included. `"smoothed"` estimates that of the expected
+            result from the rewards alone. `reward_fn` is then never differentiated in the candidates, only
+            in what it captures, so `aux` has no derivative through them.
 
     >>> result = run(jax.random.key(0), lambda key, x: -jnp.sum((x - 2) ** 2), [0, 0, 0], 1, generations=20)
     >>> result.mean.round(4).tolist()
@@ -100,19 +116,37 @@ def run(
     """
     _check_count(generations, "generations", least=0)
     _check_count(episodes, "episodes")
+    smoothed = is_smoothed(gradient)
+    strategy, state = _begin(strategy, mean, std, state)
+    if not isinstance(reward_fn, Partial):
+        reward_fn = Partial(reward_fn if isinstance(reward_fn, Hashable) else reward_fn.__call__)
+    return _run(*owned((key, reward_fn, strategy, state)), generations, episodes, progress, has_aux, smoothed)
+
+
+def _begin(strategy: Reps | None, mean: Any, std: Any, state: State | None) -> tuple[Reps, State]:
+    """The strategy and its first state, from the arguments of `run`."""
+    if state is None and (mean is None or std is None):
+        raise TypeError("run needs both mean and std to start from, or the state of an earlier search.")
+    if state is not None and (mean is not None or std is not None):
+        raise TypeError("Give mean and std to start a search, or state to go on with one, not both.")
+    if state is not None and not isinstance(state, State):
+        raise TypeError(f"state must be a search's state, such as result.state, not {type(state).__name__}.")
     if strategy is None:
-        strategy = default_strategy(len(read_start(mean, std)[1]))
+        strategy = default_strategy(len(read_start(mean, std)[1] if state is None else flatten(state.mean)))
     if not isinstance(strategy, Reps):
         raise TypeError(
             f"strategy must be an instance of Reps or More, not {strategy!r}. ContextualReps needs contexts, "
             "so it runs through ask and tell."
         )
-    if not isinstance(reward_fn, Partial):
-        reward_fn = Partial(reward_fn if isinstance(reward_fn, Hashable) else reward_fn.__call__)
-    return _run(*owned((key, reward_fn, strategy)), strategy.init(mean, std), generations, episodes, progress)
+    if state is None:
+        return strategy, strategy.init(mean, std)
+    fresh = jax.eval_shape(strategy.init, state.mean, 1.0)
+    if jax.tree.flatten(jax.tree.map(jnp.shape, fresh)) != jax.tree.flatten(jax.tree.map(jnp.shape, state)):
+        raise ValueError(f"state does not come from {strategy!r}. Pass the strategy that made it.")
+    return strategy, state
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5, 6))
+@functools.partial(jax.jit, static_argnums=(4, 5, 6, 7, 8))
 def _run(
     key: Array,
     reward_fn: RewardFn,
@@ -121,26 +155,31 @@ def _run(
     generations: int,
     episodes: int,
     progress: bool,
+    has_aux: bool,
+    smoothed: bool,
 ) -> Result:
     ranks = strategy._rank_weights(state)
 
-    def generation(state: State, drawn: tuple[Array, Array]) -> tuple[State, Info]:
+    def generation(state: State, drawn: tuple[Array, Array]) -> tuple[State, Any]:
         index, keys = drawn
         state = drop_overflow(state)
         samples = strategy.ask(keys[0], state)
-        rewards, failures = run_episodes(reward_fn, keys[1:], samples, state.factor.dtype)
+        played = stop_gradient(samples) if smoothed else samples
+        rewards, failures, aux = run_episodes(reward_fn, keys[1:], played, state.factor.dtype, has_aux)
         options, weights = drop_overflow((strategy, ranks))
-        state, info = options._tell_with(weights, state, samples, rewards, as_drawn=True)
+        state, info = options._tell_with(weights, state, samples, rewards, as_drawn=True, smoothed=smoothed)
         if progress:
             show_progress(index + 1, generations)
         info = replace(info, failures=failures, episodes=count_episodes(info.episodes, episodes))
-        return drop_overflow((state, info))
+        return drop_overflow((state, (info, aux)))
 
-    # Keys depend on the generation alone, so a longer run begins as a shorter one does.
-    indices = jnp.arange(generations)
-    keys = jax.vmap(lambda index: jax.random.split(jax.random.fold_in(key, index), 1 + episodes))(indices)
-    state, history = jax.lax.scan(generation, state, (indices, keys))
-    return Result(state=state, history=history)
+    # Keys depend on the generation alone, so a longer run begins as a shorter one does, and can be resumed.
+    indices = jnp.arange(generations, dtype=jnp.int32)
+    keys = jax.vmap(lambda index: jax.random.split(jax.random.fold_in(key, index), 1 + episodes))(
+        state.generation + indices
+    )
+    state, (history, aux) = jax.lax.scan(generation, state, (indices, keys))
+    return Result(state=state, history=history, aux=aux)
 
 
 def _check_count(count: object, argument: str, least: int = 1) -> None:

@@ -148,6 +148,13 @@ def test_a_search_and_its_gradient_export_for_accelerators():
         ({"generations": 2.5}, ValueError, "generations"),
         ({"episodes": 0}, ValueError, "episodes"),
         ({"strategy": search.ContextualReps()}, TypeError, "ask and tell"),
+        ({"gradient": "smooth"}, ValueError, "'exact' or 'smoothed'"),
+        ({"has_aux": True}, ValueError, "a pair"),
+        ({"reward_fn": lambda key, x: (x[0], x)}, ValueError, "has_aux=True"),
+        ({"std": None}, TypeError, "both mean and std"),
+        ({"mean": None, "std": None}, TypeError, "or the state"),
+        ({"state": 0}, TypeError, "not both"),
+        ({"mean": None, "std": None, "state": {}}, TypeError, "result.state"),
     ],
 )
 def test_bad_input_is_named(arguments, error, message):
@@ -164,3 +171,52 @@ def test_a_result_has_the_worst_status_of_its_generations():
     assert_array_equal(results.status, [Status.SOLVED, Status.INVALID_INPUT])
     assert_array_equal(results.ok, [True, False])
     assert_array_equal(results.history.ok, [[True, True], [False, False]])
+
+
+def logged(key, x):
+    luck = jax.random.normal(key)
+    return luck - jnp.sum(x**2), {"luck": luck, "x": x, "inside": x[0] < 1}
+
+
+def test_a_resumed_search_is_the_same_search_and_keeps_each_episodes_aux():
+    options = {"strategy": search.Reps(6, covariance="diagonal"), "episodes": 2, "has_aux": True}
+    whole = search.run(KEY, logged, [1.0, 2.0, 3.0], 1, 8, **options)
+    first = search.run(KEY, logged, [1.0, 2.0, 3.0], 1, 4, **options)
+    second = search.run(KEY, logged, state=jax.device_get(first.state), generations=4, **options)
+    joined = jax.tree.map(
+        lambda *x: np.concatenate(x), (first.history, first.aux), (second.history, second.aux)
+    )
+    jax.tree.map(
+        functools.partial(assert_allclose, rtol=1e-12),
+        (second.state, joined),
+        (whole.state, (whole.history, whole.aux)),
+    )
+    assert_array_equal(second.history.episodes, [60, 72, 84, 96])
+
+    assert whole.aux["x"].shape == (8, 6, 2, 3) and whole.aux["inside"].dtype == bool
+    assert_allclose(whole.history.rewards, np.mean(whole.aux["luck"] - np.sum(whole.aux["x"] ** 2, 3), 2))
+
+
+def test_without_a_strategy_only_the_default_ones_state_is_resumed():
+    def resume(state):
+        return search.run(KEY, lambda key, x: x[0], state=state, generations=3)
+
+    result = jax.eval_shape(resume, search.default_strategy(2).init([0, 0], 1))
+    assert isinstance(result.state, search.MoreState) and result.aux is None
+    for other in (search.Reps(), search.More(20)):
+        with pytest.raises(ValueError, match="strategy that made it"):
+            resume(other.init([0, 0], 1))
+
+
+def test_a_reward_may_capture_keys_and_integers_and_its_aux_has_derivatives():
+    @jax.jit
+    @jax.grad
+    def gradient(goal, task_key, index):
+        def reward(key, x):
+            scale = jax.random.uniform(task_key, (2,))[index]
+            return -scale * jnp.sum((x - goal) ** 2), (scale * goal**2, index)
+
+        strategy = search.Reps(covariance="diagonal")
+        return search.run(KEY, reward, [0.0], 1, 1, strategy, has_aux=True).aux[0].mean()
+
+    assert_allclose(gradient(3.0, KEY, 1), 6 * jax.random.uniform(KEY, (2,))[1])
