@@ -11,6 +11,7 @@ from relent._search import (
     State,
     default_strategy,
     run,
+    smooth,
     update,
 )
 
@@ -25,5 +26,6 @@ __all__ = [
     "State",
     "default_strategy",
     "run",
+    "smooth",
     "update",
 ]

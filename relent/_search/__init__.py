@@ -3,6 +3,6 @@
 from relent._search.contextual import ContextualReps, ContextualState
 from relent._search.loop import Result, default_strategy, run
 from relent._search.more import More, MoreState
-from relent._search.refit import update
+from relent._search.refit import smooth, update
 from relent._search.reps import Reps
 from relent._search.state import Info, State

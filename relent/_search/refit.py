@@ -8,14 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.lax import stop_gradient
 from jax.typing import ArrayLike
 
-from relent._base import finite_or_zero, is_tracer, matmul, select
+from relent._base import finite_or_zero, is_traced, is_tracer, matmul, select
 from relent._data import Layout, as_array, as_float, as_number, axes_of, owned
 from relent._divergences import Divergence
 from relent._failure import OnFailure, SolveError
-from relent._gaussian import Gaussian, assemble, scatter_matrix
+from relent._gaussian import Gaussian, assemble, cholesky, scatter_matrix
 from relent._reweighting import Between, Solution, maximize, solve
+from relent._search.smoothing import Gradient, is_smoothed, smooth_rewards, smooth_scores
 
 # Half a nat moves a Gaussian one deviation along a linear reward.
 _DEFAULT_RADIUS = 0.5
@@ -38,6 +40,8 @@ def update(
     max_steps: ArrayLike | None = None,
     on_failure: OnFailure = "raise",
     axis_name: Hashable | None = None,
+    drop_nan: bool = False,
+    gradient: Gradient = "exact",
 ) -> tuple[Gaussian, Solution]:
     """Reweight `samples` by their `rewards`, and fit `policy` to the weighted samples.
 
@@ -65,6 +69,11 @@ def update(
         max_steps: The solver's most iterations.
         on_failure: What the `Solution` of a failed solve holds, as in `relent.solve`.
         axis_name: The `shard_map` axis over which the samples are split.
+        drop_nan: Whether to remove, as a base weight of zero does, each sample that is not finite or whose
+            reward is NaN. Otherwise one such sample fails the solve.
+        gradient: With `"smoothed"` the values are the same, but the rewards' own derivative is discarded,
+            and their derivative in the samples is estimated from a quadratic fitted to them. Pass the
+            samples as `policy.sample` gave them, and run the simulator on `jax.lax.stop_gradient(samples)`.
 
     Returns:
         The new policy, and the `Solution` that holds the weights.
@@ -79,39 +88,69 @@ def update(
         raise ValueError("Give radius or target, not both.")
     if subject_to is not None and target is not None:
         raise TypeError("subject_to goes with radius, not with target.")
+    smoothed = is_smoothed(gradient)
+    if smoothed and is_traced(rewards):
+        rewards = stop_gradient(as_array(rewards, "rewards"))
     per_sample = any(x is not None for x in (subject_to, base_weights, base_log_weights, divergence))
-    samples, rewards, finite = _read(policy, samples, rewards, per_sample)
+    samples, rewards, finite = _read(policy, samples, rewards, per_sample, smoothed)
+    base = {"base_weights": base_weights, "base_log_weights": base_log_weights}
+    if drop_nan:
+        base = _without_nan(rewards, base)
     rate = None if covariance_rate is None else as_number(covariance_rate, "covariance_rate")
     if rate is not None and not is_tracer(rate) and not 0 <= rate <= 1:
         raise ValueError(f"covariance_rate must be between 0 and 1, not {rate}.")
 
-    reweight: Callable[..., Solution] = functools.partial(solve, rewards, target)
+    verb: Callable[..., Solution] = functools.partial(solve, target=target)
     if target is None:
         radius = _DEFAULT_RADIUS if radius is None else radius
-        reweight = functools.partial(maximize, rewards, radius, subject_to=subject_to)
+        verb = functools.partial(maximize, radius=radius, subject_to=subject_to)
+    limits = {"tolerance": tolerance, "max_steps": max_steps, "on_failure": on_failure}
+    reweight = functools.partial(
+        verb, divergence=divergence, init=init, axis_name=axis_name, **base, **limits
+    )
     try:
-        solution = reweight(
-            base_weights=base_weights,
-            base_log_weights=base_log_weights,
-            divergence=divergence,
-            init=init,
-            tolerance=tolerance,
-            max_steps=max_steps,
-            on_failure=on_failure,
-            axis_name=axis_name,
-        )
+        solution = reweight(rewards)
     except SolveError as error:
-        if not finite.all():
+        if not drop_nan and not finite.all():
             error.add_note("Some samples are not finite, and their rewards were taken as NaN.")
         raise
+    if smoothed and is_tracer(samples):
+        # The first solve only says which rewards matter, so it is not run unless this is differentiated.
+        used = finite & ~jnp.isnan(rewards) & _present(**base)
+        draws = policy.mean, cholesky(policy.covariance), as_float(samples, policy.mean.dtype)
+        solution = reweight(smooth_scores(*draws, rewards, solution.density, used, axis_name))
     return _refit(owned(policy), samples, solution.weights, solution.ok, rate, axis_name), solution
 
 
-def _read(policy: Gaussian, samples: Any, given: Any, per_sample: bool) -> tuple[Any, Any, Array]:
-    """The samples in the order of the `given` rewards, those rewards to solve for, and which are finite.
+def smooth(policy: Gaussian, samples: Any, rewards: Any) -> Array:
+    """The `rewards` of `samples` drawn from `policy`, with estimated derivatives in that policy.
 
-    `per_sample` says whether other arguments may have to be matched to the rewards' index.
+    The derivative of their mean is the likelihood-ratio estimate of that of `E[reward]`. From four samples
+    on it is unbiased, if they are independent or come in independent mirrored pairs. About that mean, each
+    reward follows a quadratic fitted to them all. Their own derivative is discarded, so the simulator needs
+    none: run it on `jax.lax.stop_gradient(samples)`. A reward or a sample that is not finite is left out,
+    and has a zero derivative.
+
+    Args:
+        policy: The Gaussian that drew the samples, such as `result.state.policy`.
+        samples: Shape `(n, d)`.
+        rewards: Shape `(n,)`.
+
+    >>> def chance_above_zero(mean):
+    ...     policy = Gaussian(mean, 1.0)
+    ...     samples = policy.sample(jax.random.key(0), 100_000)
+    ...     return smooth(policy, samples, samples[:, 0] > 0).mean()
+    >>> round(float(jax.grad(chance_above_zero)(jnp.zeros(1))[0]), 2)  # the normal density at 0
+    0.4
     """
+    samples, rewards, _ = _aligned(policy, samples, rewards)
+    policy = owned(policy)
+    samples = as_float(samples, policy.mean.dtype)
+    return smooth_rewards(policy.mean, cholesky(policy.covariance), samples, as_float(rewards))
+
+
+def _aligned(policy: Gaussian, samples: Any, given: Any) -> tuple[Any, Any, Layout]:
+    """The samples in the order of the `given` rewards, those rewards as an array, and their labels."""
     if not isinstance(policy, Gaussian):
         raise TypeError(f"policy must be a gaussian.Gaussian, not {type(policy).__name__}.")
     rows = axes_of(samples, "samples")[:1]
@@ -123,9 +162,20 @@ def _read(policy: Gaussian, samples: Any, given: Any, per_sample: bool) -> tuple
             f"rewards must have shape {(len(samples),)}, one for each sample, not {np.shape(rewards)}."
         )
     layout = Layout(given, "rewards", np.shape(rewards))
-    samples = layout.align(samples, rows, "samples")
+    return layout.align(samples, rows, "samples"), rewards, layout
+
+
+def _read(
+    policy: Gaussian, samples: Any, given: Any, per_sample: bool, smoothed: bool
+) -> tuple[Any, Any, Array]:
+    """The samples in the order of the `given` rewards, those rewards to solve for, and which are finite.
+
+    `per_sample` says whether other arguments may have to be matched to the rewards' index, and
+    `smoothed` whether the rewards are to take a derivative from the samples.
+    """
+    samples, rewards, layout = _aligned(policy, samples, given)
     checked, finite = _spread_nan(samples, rewards)
-    if isinstance(rewards, np.ndarray) and not is_tracer(finite):
+    if isinstance(rewards, np.ndarray) and not is_tracer(samples if smoothed else finite):
         # Rewards on the host stay there, where the solver can read them in float64 and see their index.
         spoilt = np.where(np.asarray(finite) | (rewards == -np.inf), 0, np.nan).astype(rewards.dtype)
         checked = (given.astype(rewards.dtype) if layout.axes else rewards) + spoilt
@@ -135,6 +185,25 @@ def _read(policy: Gaussian, samples: Any, given: Any, per_sample: bool) -> tuple
             "in one order, and pass rewards.to_numpy()."
         )
     return samples, checked, finite
+
+
+def _without_nan(rewards: Any, base: dict[str, Any]) -> dict[str, Any]:
+    """The `base` keywords, changed to remove each sample whose reward is NaN."""
+    numbers = as_array(rewards, "rewards")
+    name, nothing = ("base_weights", 0) if base["base_log_weights"] is None else ("base_log_weights", -np.inf)
+    given = np.ones(len(numbers), numbers.dtype) if base[name] is None else as_array(base[name], name)
+    if np.shape(given) != np.shape(numbers):
+        raise ValueError(f"{name} must have shape {np.shape(numbers)}, not {np.shape(given)}.")
+    given = Layout(rewards, "rewards", np.shape(numbers)).align(given, axes_of(base[name], name), name)
+    xp = jnp if isinstance(numbers, Array) or isinstance(given, Array) else np
+    return base | {name: xp.where(xp.isnan(numbers), nothing, given)}
+
+
+def _present(base_weights: Any, base_log_weights: Any) -> Any:
+    """Which samples the base weights keep."""
+    if base_log_weights is not None:
+        return as_array(base_log_weights, "base_log_weights") > -np.inf
+    return base_weights is None or as_array(base_weights, "base_weights") > 0
 
 
 @jax.jit

@@ -1,6 +1,9 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -101,6 +104,8 @@ def test_a_sample_that_is_not_finite_fails_unless_it_is_padding():
         ({"rewards": REWARDS[1:]}, "rewards must have shape"),
         ({"radius": 1, "target": 1}, "not both"),
         ({"covariance_rate": 1.5}, "covariance_rate"),
+        ({"gradient": None}, "gradient must be"),
+        ({"drop_nan": True, "base_weights": [1, 2]}, "base_weights must have shape"),
     ],
 )
 def test_bad_input_is_named(arguments, message):
@@ -147,3 +152,45 @@ def test_sharded_samples_give_the_same_update_without_being_gathered(kind, on_on
         program = with_gradient(update).lower(*inputs).compile()
         assert_same(program(*inputs), on_one_device)
     assert "all-gather" not in program.as_text() and "all-to-all" not in program.as_text()
+
+
+@pytest.mark.parametrize("kind", ["explicit", "shard_map"])
+@pytest.mark.slow
+def test_a_smoothed_update_of_sharded_samples_is_that_of_one_device(kind):
+    mesh = jax.make_mesh((4,), ("n",), (AxisType.Explicit,))
+    inputs = POLICY, SAMPLES, np.r_[np.nan, REWARDS[1:]]
+
+    def update(*inputs, axis_name=None):
+        return search.update(*inputs, axis_name=axis_name, drop_nan=True, gradient="smoothed")[0]
+
+    expected = with_gradient(update)(*inputs)
+    if kind == "shard_map":
+        local = functools.partial(update, axis_name="n")
+        update = jax.shard_map(local, mesh=mesh, in_specs=(P(), P("n"), P("n")), out_specs=P())
+    with jax.set_mesh(mesh):
+        assert_same(with_gradient(update)(POLICY, *jax.device_put(inputs[1:], P("n"))), expected, 1e-8)
+
+
+def spoilt():
+    samples, rewards = SAMPLES.copy(), REWARDS.copy()
+    samples[0, 1], samples[1, 0], rewards[2] = np.nan, np.inf, np.nan
+    return samples, rewards
+
+
+@pytest.mark.parametrize("gradient", ["exact", pytest.param("smoothed", marks=pytest.mark.slow)])
+def test_dropped_samples_are_as_if_removed_in_values_and_derivatives(gradient):
+    dropping = with_gradient(lambda *inputs: search.update(*inputs, drop_nan=True, gradient=gradient)[0])
+    (policy, *per_sample), updated = dropping(POLICY, *spoilt())
+    removed = with_gradient(lambda *inputs: search.update(*inputs, gradient=gradient)[0])
+    assert_same(
+        ((policy, *(x[3:] for x in per_sample)), updated), removed(POLICY, SAMPLES[3:], REWARDS[3:]), 1e-8
+    )
+    assert all(np.all(x[:3] == 0) for x in per_sample)
+
+
+def test_dropping_keeps_the_other_base_weights_and_their_labels():
+    (samples, rewards), logs = spoilt(), np.linspace(0, 2, 32)
+    expected, _ = search.update(POLICY, SAMPLES, REWARDS, base_log_weights=np.r_[[-np.inf] * 3, logs[3:]])
+    rewards, logs = (pd.Series(x, [f"rollout {i}" for i in range(32)]) for x in (rewards, logs))
+    found, _ = search.update(POLICY, samples, rewards, base_log_weights=logs[::-1], drop_nan=True)
+    assert_same(found, expected)
