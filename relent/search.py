@@ -15,6 +15,7 @@ from relent._search import (
     load,
     run,
     save,
+    smooth,
     update,
 )
 
@@ -33,5 +34,6 @@ __all__ = [
     "load",
     "run",
     "save",
+    "smooth",
     "update",
 ]

@@ -29,6 +29,7 @@ class Generation:
 
     Attributes:
         rows: The `(n, d)` candidates, made finite.
+        measured: The same, for a model to pair with `centred`. A smoothed derivative holds these fixed.
         known: Which of them were given so.
         rewards: Their `(n,)` rewards, with `−inf` for failures. A finite one stays finite.
         centred: The same, up to an offset and a unit.
@@ -39,6 +40,7 @@ class Generation:
     """
 
     rows: Array
+    measured: Array
     known: Array
     rewards: Array
     centred: Array
@@ -115,16 +117,15 @@ def clean_generation(
         values = centred = order = as_float(stored(rewards), dtype)
         rounding = float(jnp.finfo(working_dtype(rewards)).eps)
     known = usable & jnp.all(jnp.isfinite(rows), axis=1) & (True if valid is None else valid)
-    succeeded, rows = (
-        known & (values > -jnp.inf),
-        finite_or_zero(rows if valid is None else jnp.where(valid[:, None], rows, 0)),
-    )
+    rows = finite_or_zero(rows if valid is None else jnp.where(valid[:, None], rows, 0))
+    succeeded = known & (values > -jnp.inf)
     values, centred, order = (jnp.where(succeeded, x, -jnp.inf) for x in (values, centred, order))
     spread, size = jnp.max(centred) - jnp.min(centred, where=valid, initial=jnp.inf), jnp.abs(jnp.max(values))
     is_probe = _is_probe(state, rows, known)
     flat = spread <= _FLAT_ROUNDINGS * rounding * jnp.where(size < _ORDINARY, size, 0)
     return Generation(
         rows=rows,
+        measured=rows,
         known=known,
         rewards=values,
         centred=centred,

@@ -6,6 +6,7 @@ from typing import Any, cast
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.lax import stop_gradient
 
 from relent._base import matmul, pytree
 from relent._data import count_parameters, flatten, owned
@@ -15,6 +16,7 @@ from relent._search.parameters import read_mean
 from relent._search.repair import Repair, detect_repair, no_repair
 from relent._search.sampling import candidates
 from relent._search.shaping import unit_scores
+from relent._search.smoothing import smooth_generation
 from relent._search.state import Info, State
 from relent._search.step import advance, describe, informed_move
 from relent._search.strategy import Strategy
@@ -87,7 +89,9 @@ class Reps(Strategy):
         """
         self._check(state)
         state = owned(state)
-        return self._tell_with(self._rank_weights(state), state, samples, rewards, False, valid)
+        return self._tell_with(
+            self._rank_weights(state), state, samples, rewards, as_drawn=False, valid=valid
+        )
 
     def _check(self, state: Any, kind: type[State] = State) -> None:
         """Refuse the state of another strategy or population."""
@@ -112,10 +116,11 @@ class Reps(Strategy):
         samples: Any,
         rewards: Any,
         as_drawn: bool,
+        smoothed: bool = False,
         valid: Any = None,
     ) -> tuple[State, Info]:
         told = read_generation(state, samples, rewards, valid, self.population_size(len(state.factor)))
-        return _tell(as_drawn and state.bounds is None, self, ranks, state, *told)
+        return _tell(as_drawn and state.bounds is None, smoothed, self, ranks, state, *told)
 
     def _update(
         self, state: State, generation: Generation, repair: Repair, weights: Weights, move: Move
@@ -129,9 +134,10 @@ def _ask(key: Array, state: State) -> Any:
     return candidates(key, state, flatten(state.mean)[None], cast(int, state.population))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _tell(
     as_drawn: bool,
+    smoothed: bool,
     strategy: Reps,
     ranks: RankWeights | None,
     state: State,
@@ -149,6 +155,11 @@ def _tell(
     else:
         weights = weights_by_rank(ranks, generation.order, strategy.divergence, valid)
     mean = flatten(state.mean)[None]
+    if smoothed:
+        # Clipping is part of the reward, as a function of the candidates that were drawn.
+        read = no_repair if as_drawn else functools.partial(detect_repair, use=lambda repair: repair)
+        drawn = read(*stop_gradient((state, generation, mean, weights))).drawn
+        generation, weights = smooth_generation(state, drawn, generation, weights, ranked=ranks is not None)
 
     def recombine(repair: Repair) -> tuple[Repair, Array]:
         return repair, repair.confine(state, mean, matmul(repair.shares, repair.targets)[None])[0]

@@ -182,9 +182,17 @@ class Restarts:
         return self.strategy._rank_weights(state.current)
 
     def _tell_with(
-        self, ranks: RankWeights | None, state: RestartsState, samples: Any, rewards: Any, as_drawn: bool
+        self,
+        ranks: RankWeights | None,
+        state: RestartsState,
+        samples: Any,
+        rewards: Any,
+        as_drawn: bool,
+        smoothed: bool,
     ) -> tuple[RestartsState, Info]:
-        return _follow(state, *self.strategy._tell_with(ranks, state.current, samples, rewards, as_drawn))
+        return _follow(
+            state, *self.strategy._tell_with(ranks, state.current, samples, rewards, as_drawn, smoothed)
+        )
 
 
 def _no_progress(start: State) -> Progress:
