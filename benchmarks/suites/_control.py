@@ -28,6 +28,11 @@ PROBLEMS = [
     Problem("Acrobot-v1", -100, 5120, 2, 16),
     Problem("MountainCarContinuous-v0", 90, 5120, 2, 16),
 ]
+NOISY_PROBLEMS = [
+    Problem("Pendulum-v1", -200, 102_400, 1, 16),
+    Problem("Pendulum-v1", -200, 409_600, 8, 16),
+    Problem("Acrobot-v1", -100, 5120, 1, 16),
+]
 
 
 def by_default(key, reward_fn, mean, problem):
@@ -38,9 +43,11 @@ def by_reps(key, reward_fn, mean, problem):
     return _by_strategy(search.Reps(PEER_POPULATION), key, reward_fn, mean, problem)
 
 
-def by_evosax(key, reward_fn, mean, problem):
+def by_evosax(key, reward_fn, mean, problem, shared=True):
     generations = problem.episodes // (PEER_POPULATION * problem.episodes_each)
-    return run_evosax(key, reward_fn, mean, DEVIATION, generations, PEER_POPULATION, problem.episodes_each)
+    return run_evosax(
+        key, reward_fn, mean, DEVIATION, generations, PEER_POPULATION, problem.episodes_each, shared
+    )
 
 
 def _by_strategy(strategy, key, reward_fn, mean, problem):
@@ -54,33 +61,30 @@ def _independently(key, reward_fn, mean, problem, averages=True):
 
     def generation(state, key):
         samples = strategy.ask(key, state)
-        return strategy.tell(state, samples, _own_episodes(reward_fn, key, samples))[0], None
+        return strategy.tell(state, samples, _own_episodes(reward_fn, key, samples, problem.episodes_each))[
+            0
+        ], None
 
-    keys = jax.random.split(key, problem.episodes // first.population)
+    keys = jax.random.split(key, problem.episodes // (first.population * problem.episodes_each))
     return jax.lax.scan(generation, first if averages else dataclasses.replace(first, noise=None), keys)[
         0
     ].mean
 
 
-def _own_episodes(reward_fn, key, samples):
-    return jax.vmap(reward_fn)(jax.random.split(jax.random.fold_in(key, 1), len(samples)), samples)
-
-
-def _evosax_independently(key, reward_fn, mean, problem):
-    return run_evosax(
-        key, reward_fn, mean, DEVIATION, problem.episodes // PEER_POPULATION, PEER_POPULATION, None
-    )
+def _own_episodes(reward_fn, key, samples, episodes):
+    keys = jax.random.split(jax.random.fold_in(key, 1), (len(samples), episodes))
+    return jax.vmap(jax.vmap(reward_fn, (0, None)))(keys, samples).mean(axis=1)
 
 
 INDEPENDENT = {
     "default": _independently,
     "the same, never averaging": functools.partial(_independently, averages=False),
-    "evosax CMA-ES(64)": _evosax_independently,
+    "evosax CMA-ES(64)": functools.partial(by_evosax, shared=False),
 }
 
 
-def run_evosax(key, reward_fn, mean, std, generations, population, episodes):
-    """evosax's CMA-ES with its defaults, on the episode keys of `search.run`, or if None on a key each."""
+def run_evosax(key, reward_fn, mean, std, generations, population, episodes, shared=True):
+    """evosax's CMA-ES with its defaults, on the episode keys of `search.run` if they are `shared`."""
     from evosax.algorithms import CMA_ES
 
     method = CMA_ES(population, mean)
@@ -88,13 +92,13 @@ def run_evosax(key, reward_fn, mean, std, generations, population, episodes):
 
     def generation(state, keys):
         samples, state = method.ask(keys[0], state, options)
-        if episodes is None:
-            rewards = _own_episodes(reward_fn, keys[1], samples)
+        if not shared:
+            rewards = _own_episodes(reward_fn, keys[1], samples, episodes)
         else:
             rewards = jax.vmap(jax.vmap(reward_fn, (0, None)), (None, 0))(keys[1:], samples).mean(axis=1)
         return method.tell(keys[0], samples, -rewards, state, options)[0], None
 
-    keys = jax.vmap(lambda g: jax.random.split(jax.random.fold_in(key, g), 1 + (episodes or 1)))(
+    keys = jax.vmap(lambda g: jax.random.split(jax.random.fold_in(key, g), 1 + episodes))(
         jnp.arange(generations)
     )
     return jax.lax.scan(generation, method.init(key, mean, options), keys)[0].mean

@@ -82,9 +82,13 @@ def noisy_bbob():
 
 
 def noisy_control():
-    """Pendulum with one episode of its own for each candidate: seeds of 16 above −200 (median return)"""
-    for episodes in (25_600, 102_400) if installed("gymnax") and installed("evosax") else ():
-        problem, row = _control.Problem("Pendulum-v1", -200, episodes, 1, 16), {"episodes": f"{episodes:,}"}
+    """gymnax, with episodes of its own for each candidate: seeds above the bar (median return)"""
+    for problem in _control.NOISY_PROBLEMS if installed("gymnax") and installed("evosax") else ():
+        row = {
+            "environment": problem.name,
+            "episodes": f"{problem.episodes:,}",
+            "each": problem.episodes_each,
+        }
         for name, method in _control.INDEPENDENT.items():
             row[name] = _control.summary(method, problem)
         yield row

@@ -4,6 +4,7 @@ from relent._gaussian.distribution import Gaussian, assemble, entropy_of
 from relent._gaussian.factors import (
     check_full_size,
     cholesky,
+    covariance_factor,
     identity_like,
     invert_factor,
     like_rows,

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
-from relent._base import matmul
+from relent._base import gram, matmul
 
 # A matrix this wide takes 2 GiB in float64, and a step holds several and factors one.
 LARGEST_FULL = 2**14
@@ -94,6 +94,11 @@ def inverse(matrix: Array) -> tuple[Array, Array]:
     factor = cholesky(matrix)
     root = invert_factor(factor)
     return matrix_product(root.T, root), 2 * log_determinant(factor)
+
+
+def covariance_factor(precision: Array) -> Array:
+    """The Cholesky factor of the inverse of a full `precision`."""
+    return cholesky(gram(invert_factor(cholesky(precision))))
 
 
 def scatter_matrix(points: Array, weights: Array, like: Array) -> Array:

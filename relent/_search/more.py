@@ -8,14 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from relent._base import epsilon, finite_or_zero, gram, pytree, record, select
+from relent._base import epsilon, finite_or_zero, pytree, record, select
 from relent._data import as_float, count_parameters, flatten
 from relent._gaussian import (
     Gaussian,
     Quadratic,
-    cholesky,
+    covariance_factor,
     identity_like,
-    invert_factor,
     log_determinant,
     matrix_product,
     maximize_roughly,
@@ -58,10 +57,6 @@ _CONFIDENCE_RATE = 0.4
 _RADIUS_FACTOR, _MOST_RADIUS = 1.0, 15
 # The tilt's precision is mixed in at this rate over `d`, so that no direction is lost at once.
 _SHAPE_RATE = 5
-# Across a bound that holds the model's step back, the precision grows by up to this in a generation. The
-# reward falls linearly there, and would otherwise drown the free directions, where it falls only
-# quadratically.
-_BOUND_PRECISION = 15
 # The step size is steered so that the model's step is this many deviations in each coordinate.
 _STRIDE = 1.4
 # Limits on that change of log σ: it may fall faster the more accurate the model, and rises only slowly.
@@ -193,9 +188,8 @@ def _follow_model(
     standard = Gaussian(jnp.zeros_like(move.step), jnp.ones_like(move.step))
     radius = d * jnp.minimum(_RADIUS_FACTOR * radius * confidence, _MOST_RADIUS)
     tilted = maximize_roughly(standard, model, radius)
-    step, pressure = (
-        (tilted.policy.mean, 0.0) if state.bounds is None else within_bounds(state, tilted.policy)
-    )
+    bounded = None if state.bounds is None else within_bounds(state, model, tilted)
+    step = tilted.policy.mean if bounded is None else bounded.step
     merit = jnp.clip((accuracy - _DISTRUSTED) / (_TRUSTED - _DISTRUSTED), 0, 1)
     smoothstep = merit**2 * (3 - 2 * merit)
     trust = jnp.where(tilted.multiplier > 0, smoothstep, 0)
@@ -205,14 +199,14 @@ def _follow_model(
     identity = identity_like(model.matrix)
     precision = identity - tilted.multiplier * (model.matrix + model.matrix.T)
     share = _SHAPE_RATE / d * trust * confidence / slowness
-    precision = (
-        identity + share * precision / jnp.mean(jnp.diagonal(precision)) + _BOUND_PRECISION * trust * pressure
-    )
-    shape = cholesky(gram(invert_factor(cholesky(precision))))
+    precision = identity + share * precision / jnp.mean(jnp.diagonal(precision))
+    shape = covariance_factor(precision)
     shape /= jnp.exp(log_determinant(shape) / d)
+    shape = shape if bounded is None else bounded.narrow(shape, trust)
 
     # The volume follows the distance left to the model's peak: log σ goes half of the way to the stride.
-    log_sigma = jnp.log(jnp.mean(step**2) / _STRIDE**2 + epsilon(step) ** 2) / 4
+    mean_square = jnp.mean(step**2) if bounded is None else bounded.mean_square
+    log_sigma = jnp.log(mean_square / _STRIDE**2 + epsilon(step) ** 2) / 4
     log_sigma = jnp.clip(log_sigma, -_MOST_SHRINK - _SHRINK_PER_ACCURACY * accuracy, _MOST_GROWTH * trust)
     followed = replace(
         move,

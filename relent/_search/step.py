@@ -24,6 +24,8 @@ S = TypeVar("S", bound=State)
 _PLATEAU_GROWTH = 0.2
 # A deviation of this share of the mean's resolution is too small to change any candidate.
 _NEGLIGIBLE = 1 / 16
+# A deviation is at most this share of the distance between its bounds.
+_WIDEST = 0.5
 # A search has converged if its deviations are within this many roundings of the mean.
 _RESOLVED = 4
 # It also has if it is this many times narrower than at its widest, and has not widened by the second factor
@@ -58,7 +60,7 @@ def advance(state: S, move: Move, generation: Generation, repair: Repair | None)
     if noise is not None:
         noise, log_sigma = follow_noise(noise, generation, log_sigma, has_converged(state))
     factor = matrix_product(state.factor, move.shape * jnp.exp(log_sigma))
-    factor = _keep_representable(factor, mean, state.generation == 0)
+    factor = _keep_representable(within_widths(factor, state.bounds), mean, state.generation == 0)
     winner = jnp.argmax(generation.order)
     reward = generation.rewards[winner]
     improved = (reward >= state.best_reward) & (reward > -jnp.inf)
@@ -75,6 +77,16 @@ def advance(state: S, move: Move, generation: Generation, repair: Repair | None)
         scale_path=move.p_sigma,
         shape_path=move.p_c,
     )
+
+
+def within_widths(factor: Array, bounds: Array | None) -> Array:
+    """`factor`, with no deviation so large that nearly all candidates would be clipped."""
+    if bounds is None:
+        return factor
+    std = stop_gradient(factor if factor.ndim == 1 else jnp.linalg.norm(factor, axis=1))
+    widest = _WIDEST * stop_gradient(bounds[1] - bounds[0])
+    shrink = jnp.where((widest > 0) & (widest < std), widest / std, 1)
+    return factor * (shrink if factor.ndim == 1 else shrink[:, None])
 
 
 def _keep_representable(factor: Array, mean: Array, first: Array) -> Array:

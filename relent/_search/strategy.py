@@ -16,6 +16,7 @@ from relent._search.adaptation import base_population
 from relent._search.noise import no_noise
 from relent._search.parameters import read_bounds, read_factor
 from relent._search.state import State
+from relent._search.step import within_widths
 
 # The default radius, log(population)² / 8, is greedier in more dimensions, whose default population can
 # spare more candidates. Tuned: a smaller radius takes short steps, and a larger one rests on too few
@@ -68,6 +69,7 @@ class Strategy:
         factor, bounds = read_factor(mean, std, covariance), read_bounds(bounds, mean)
         if factor.ndim == 2 and not is_full:
             raise ValueError("A strategy with covariance='diagonal' starts from std, or from (d,) variances.")
+        factor = within_widths(factor, bounds)
         mean = mean if bounds is None else unflatten(jnp.clip(flatten(mean), *bounds), mean)
         path, never = jnp.zeros((path_rows, d), factor.dtype), as_float(-jnp.inf, factor.dtype)
         return State(

@@ -45,8 +45,8 @@ def test_a_rugged_reward_is_probed_but_not_taken_for_noise():
     assert 1 <= probes <= 3
 
 
-def quadratic(condition, reach):
-    random = np.random.default_rng(3)
+def quadratic(condition, reach, seed=3):
+    random = np.random.default_rng(seed)
     matrix = np.logspace(0, np.log10(condition) / 2, 6)[:, None] * np.linalg.qr(random.normal(size=(6, 6)))[0]
     peak = reach * np.array([1, -1, 0.1, 0.6, -0.2, 0.9])
     return matrix, peak, lsq_linear(matrix, matrix @ peak, (-0.7, 0.7), method="bvls").x
@@ -71,6 +71,18 @@ def test_bounds_hold_every_candidate_and_lead_to_the_optimum(
     state, _ = go(strategy, strategy.init(np.full(6, mean), std, bounds=(-0.7, 0.7)), reward, generations)
     assert np.abs(np.asarray(state.mean, float)).max() <= 0.7
     assert_allclose(state.mean, best, atol=1e-3)
+
+
+@pytest.mark.parametrize("reach", [0.75, 1.05, 3])
+def test_bounds_in_a_narrow_valley_neither_scatter_the_search_nor_stop_it_early(reach):
+    for seed in range(12):
+        matrix, peak, best = quadratic(1e6, reach, seed)
+
+        def reward(x, matrix=matrix, peak=peak):
+            return sphere((x - peak) @ matrix.T)
+
+        state, _ = go(MORE, MORE.init(np.zeros(6), 0.4, bounds=(-0.7, 0.7)), reward, 70)
+        assert_allclose(state.mean, best, atol=5e-3)
 
 
 def test_bounds_may_be_one_sided_or_fix_a_parameter():
