@@ -11,13 +11,12 @@ Only ranks are compared. A reward without noise, however rugged, leaves the aver
 
 from dataclasses import replace
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
 from jax.typing import DTypeLike
 
-from relent._base import divide, record
+from relent._base import divide, record, when
 from relent._search.generation import Generation
 from relent._search.shaping import rank_range
 from relent._search.state import Noise
@@ -64,12 +63,9 @@ def follow_noise(
 
     The step is σ over the averaging. Without noise σ takes the whole change, and with it the averaging does.
     """
-
-    def wait() -> tuple[Noise, _Correction]:
-        zero = jnp.zeros_like(log_step)
-        return replace(noise, countdown=noise.countdown - 1), _Correction(widening=zero, narrowing=zero)
-
-    later, correction = jax.lax.cond(noise.countdown > 1, wait, lambda: _test(noise, generation, converged))
+    zero, given = jnp.zeros_like(log_step), stop_gradient((noise, generation, converged))
+    waited = replace(given[0], countdown=noise.countdown - 1), _Correction(widening=zero, narrowing=zero)
+    later, correction = when(noise.countdown <= 1, lambda: _test(*given), waited)
     before = jnp.log(noise.averaging)
     after = jnp.clip(
         before + correction.widening - jnp.where(before > 0, log_step, 0), 0, _MOST_LOG_AVERAGING
@@ -79,7 +75,7 @@ def follow_noise(
 
 def _test(noise: Noise, generation: Generation, converged: Array) -> tuple[Noise, _Correction]:
     """Compare a generation with the one that was kept, and keep this one instead."""
-    rewards, averaging = stop_gradient((generation.rewards, noise.averaging))
+    rewards, averaging = generation.rewards, noise.averaging
     counted, follows_probe = generation.counted, noise.countdown < 0
     contrast = _contrast(jnp.stack([noise.rewards, rewards]), jnp.stack([noise.counted, counted]))
     shortfall = jnp.maximum(1 - contrast * averaging**_DECLINE / _WANTED, -1)
