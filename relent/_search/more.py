@@ -97,7 +97,8 @@ class More(Reps):
         population: By default that of `Reps` up to 20 parameters, rising to 64 at 41. Policies that
             large tend to have rugged returns, and the fit is then paid for less often.
         radius: As in `Reps`. The model's radius is this times `d`, and more if it is accurate.
-        max_entropy_loss: The most entropy that one generation may lose, in nats per parameter.
+        max_entropy_loss: The most entropy that one generation may lose, in nats per parameter. Bounds and
+            probes of the noise may take more.
     """
 
     max_entropy_loss: float | Array = dataclasses.field(default=1.5, kw_only=True)

@@ -33,6 +33,9 @@ _GAIN = 0.6
 # If over half of a generation ties for last, as when successes are rare, log σ falls by this times the
 # excess.
 _FLOOR_GAIN = 1.5
+# Only this share of a widening goes beyond the widest spread so far, lest a reward with no signal scatter the
+# search.
+_UNTRIED_SHARE = 0.15
 # Beyond about 10⁷ generations, a step would be lost in the rounding of float32.
 _MOST_LOG_AVERAGING = 16
 
@@ -57,13 +60,14 @@ def no_noise(population: int, dtype: DTypeLike) -> Noise:
 
 
 def follow_noise(
-    noise: Noise, generation: Generation, log_step: Array, converged: Array
+    noise: Noise, generation: Generation, log_step: Array, room: Array, converged: Array
 ) -> tuple[Noise, Array]:
     """The next record and the change of `log σ`, if the step is to change by `log_step`.
 
     The step is σ over the averaging. Without noise σ takes the whole change, and with it the averaging does.
+    `room` is how far `log σ` is below its highest so far.
     """
-    zero, given = jnp.zeros_like(log_step), stop_gradient((noise, generation, converged))
+    zero, given = jnp.zeros_like(log_step), stop_gradient((noise, generation, room, converged))
     waited = replace(given[0], countdown=noise.countdown - 1), _Correction(widening=zero, narrowing=zero)
     later, correction = when(noise.countdown <= 1, lambda: _test(*given), waited)
     before = jnp.log(noise.averaging)
@@ -73,7 +77,7 @@ def follow_noise(
     return replace(later, averaging=jnp.exp(after)), log_step + (after - before) - correction.narrowing
 
 
-def _test(noise: Noise, generation: Generation, converged: Array) -> tuple[Noise, _Correction]:
+def _test(noise: Noise, generation: Generation, room: Array, converged: Array) -> tuple[Noise, _Correction]:
     """Compare a generation with the one that was kept, and keep this one instead."""
     rewards, averaging = generation.rewards, noise.averaging
     counted, follows_probe = generation.counted, noise.countdown < 0
@@ -82,10 +86,11 @@ def _test(noise: Noise, generation: Generation, converged: Array) -> tuple[Noise
     last = jnp.mean(
         rewards == jnp.min(rewards, where=counted, initial=jnp.inf), dtype=rewards.dtype, where=counted
     )
-    correction = _Correction(
-        widening=jnp.where(follows_probe, _GAIN * shortfall, 0),
-        narrowing=jnp.where(follows_probe & (shortfall > 0), _FLOOR_GAIN * jnp.maximum(last - 0.5, 0), 0),
+    widening = jnp.where(follows_probe, _GAIN * shortfall, 0)
+    narrowing = _FLOOR_GAIN * jnp.maximum(last - 0.5, 0) + (1 - _UNTRIED_SHARE) * jnp.maximum(
+        widening - room, 0
     )
+    correction = _Correction(widening=widening, narrowing=jnp.where(widening > 0, narrowing, 0))
 
     is_noisy = averaging > 1
     interval = jnp.where(

@@ -28,8 +28,8 @@ _NEGLIGIBLE = 1 / 16
 _WIDEST = 0.5
 # A search has converged if its deviations are within this many roundings of the mean.
 _RESOLVED = 4
-# It also has if it is this many times narrower than at its widest, and has not widened by the second factor
-# since its rewards were flat. A wider search on a plateau may yet find a slope.
+# It also has if its rewards were flat when it was this many times narrower than at its widest, and since then
+# it has neither gained nor widened by the second factor. A wider search on a plateau may yet find a slope.
 _LEAST_NARROWING, _REWIDENING = 10, 4
 
 
@@ -38,7 +38,7 @@ def informed_move(state: State, move: Move, weights: Weights, generation: Genera
 
     If it was not, stay; and widen if all rewards tie or fail.
     """
-    room = (state.peak_entropy - entropy_of(state.factor)) / len(state.factor)
+    room = _room(state)
     lowest = jnp.min(generation.order, where=generation.valid, initial=jnp.inf)
     plateau = (jnp.max(generation.order) == lowest) & (jnp.sum(generation.counted) > 1) & ~generation.is_probe
     stay = Move(
@@ -58,12 +58,14 @@ def advance(state: S, move: Move, generation: Generation, repair: Repair | None)
     mean = mean + step if repair is None else repair.clip(repair.clip(mean) + step)
     noise, log_sigma = state.noise, move.log_sigma
     if noise is not None:
-        noise, log_sigma = follow_noise(noise, generation, log_sigma, has_converged(state))
+        noise, log_sigma = follow_noise(noise, generation, log_sigma, _room(state), has_converged(state))
     factor = matrix_product(state.factor, move.shape * jnp.exp(log_sigma))
     factor = _keep_representable(within_widths(factor, state.bounds), mean, state.generation == 0)
     winner = jnp.argmax(generation.order)
     reward = generation.rewards[winner]
     improved = (reward >= state.best_reward) & (reward > -jnp.inf)
+    has_gained = reward - _RESOLVED * epsilon(reward) * jnp.abs(reward) > state.best_reward
+    flat_entropy = jnp.where(has_gained, -jnp.inf, state.flat_entropy)
     return replace(
         state,
         mean=unflatten(mean, state.mean),
@@ -72,11 +74,16 @@ def advance(state: S, move: Move, generation: Generation, repair: Repair | None)
         generation=state.generation + 1,
         factor=factor,
         peak_entropy=jnp.maximum(state.peak_entropy, entropy_of(factor)),
-        flat_entropy=jnp.where(generation.flat, entropy_of(factor), state.flat_entropy),
+        flat_entropy=jnp.where(generation.flat, entropy_of(factor), flat_entropy),
         noise=noise,
         scale_path=move.p_sigma,
         shape_path=move.p_c,
     )
+
+
+def _room(state: State) -> Array:
+    """How far `log σ` is below its highest so far."""
+    return (state.peak_entropy - entropy_of(state.factor)) / len(state.factor)
 
 
 def within_widths(factor: Array, bounds: Array | None) -> Array:
@@ -109,14 +116,14 @@ def _keep_representable(factor: Array, mean: Array, first: Array) -> Array:
 def has_converged(state: State) -> Array:
     """Whether more generations would change nothing."""
     d, std, entropy = len(state.factor), flatten(state.std), entropy_of(state.factor)
-    narrowed = (state.peak_entropy - entropy) / d
-    is_flat = (entropy <= state.flat_entropy + d * math.log(_REWIDENING)) & (
-        narrowed > math.log(_LEAST_NARROWING)
+    flat = state.flat_entropy
+    is_flat = (entropy <= flat + d * math.log(_REWIDENING)) & (
+        flat < state.peak_entropy - d * math.log(_LEAST_NARROWING)
     )
     # A mean of zero has no resolution, so the widest deviation that the search has had stands in for it.
     widest = jnp.exp((state.peak_entropy - entropy_of(jnp.ones_like(std))) / d)
     scale = jnp.where(jnp.abs(flatten(state.mean)) > 4 * std, jnp.abs(flatten(state.mean)), widest)
-    return is_flat | jnp.all(std <= _RESOLVED * epsilon(std) * scale)
+    return (is_flat & (state.averaging == 1)) | jnp.all(std <= _RESOLVED * epsilon(std) * scale)
 
 
 def count_episodes(count: Array, each: int) -> Array:

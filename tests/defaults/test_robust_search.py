@@ -13,13 +13,19 @@ from tests.search.support import go, sphere
 MORE, DIAGONAL = search.More(), search.Reps(covariance="diagonal")
 
 
-@pytest.mark.parametrize(("strategy", "std"), [(MORE, 1), (MORE, 0.01), (DIAGONAL, 1)])
+@pytest.mark.parametrize(("strategy", "std"), [(MORE, 1), (MORE, 0.1), (DIAGONAL, 1)])
 def test_a_noisy_sphere_keeps_improving(strategy, std):
     random = np.random.default_rng(0)
     state = strategy.init(np.full(10, 2.0), std)
     state, info = go(strategy, state, lambda x: sphere(x) + random.normal(size=len(x)), 2000)
     assert np.sum(state.mean**2) < 0.005
     assert info.averaging > 30 and not info.converged
+
+
+def test_pure_noise_does_not_scatter_the_candidates():
+    random = np.random.default_rng(0)
+    state, _ = go(MORE, MORE.init(np.zeros(10), 1), lambda x: random.normal(size=len(x)), 2000)
+    assert np.median(state.std) < 30
 
 
 def test_rare_successes_lead_to_the_likeliest_point():

@@ -218,8 +218,17 @@ def test_converged_is_said_once_nothing_changes(strategy, peak, offset):
     assert_allclose([state.mean, later.mean], peak, atol=2e-2 if offset else 1e-5)
 
 
-def test_a_plateau_at_the_start_is_not_convergence():
-    assert not go(search.Reps(), search.Reps().init(START, 1), lambda x: np.zeros(len(x)), 40)[1].converged
+def test_a_plateau_is_not_convergence_at_the_start_or_once_it_is_left():
+    strategy = search.Reps()
+    state = strategy.init(START, 1)
+    for reward, generations, converged in (
+        (np.zeros_like, 40, False),
+        (lambda r: r + 99, 45, False),
+        (np.ones_like, 1, True),
+        (lambda r: 1e3 * (r + 1), 2, False),
+    ):
+        state, info = go(strategy, state, lambda x, reward=reward: reward(sphere(x)), generations)
+        assert info.converged == converged
 
 
 @pytest.mark.parametrize(
