@@ -12,7 +12,7 @@ from jax import Array
 from jax.lax import stop_gradient
 from jax.tree_util import Partial
 
-from relent._base import Portable, record
+from relent._base import Portable, is_tracer, record
 from relent._data import count_parameters, owned
 from relent._failure import Status, is_ok
 from relent._search.derivatives import drop_overflow
@@ -113,7 +113,7 @@ def run(
         gradient: What JAX's derivatives of the result mean; its values are the same. `"exact"` is the
             derivative of this program, simulator included. `"smoothed"` estimates that of the expected
             result from the rewards alone. `reward_fn` is then never differentiated in the candidates, only
-            in what it captures, so `aux` has no derivative through them.
+            in what it captures, so `aux` has no derivative through them. The bounds count as constants.
 
     >>> result = run(jax.random.key(0), lambda key, x: -jnp.sum((x - 2) ** 2), [0, 0, 0], 1, generations=20)
     >>> result.mean.round(4).tolist()
@@ -122,6 +122,9 @@ def run(
     _check_count(generations, "generations", least=0)
     _check_count(episodes, "episodes")
     smoothed = is_smoothed(gradient)
+    if smoothed:
+        # The estimate takes the clipped reward for a fixed landscape, which a moving bound would change.
+        bounds = jax.tree.map(lambda x: stop_gradient(x) if is_tracer(x) else x, bounds)
     strategy, state = _begin(strategy, mean, std, bounds, covariance, state)
     if not isinstance(reward_fn, Partial):
         reward_fn = Partial(reward_fn if isinstance(reward_fn, Hashable) else reward_fn.__call__)

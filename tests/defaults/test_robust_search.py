@@ -145,3 +145,20 @@ def test_a_larger_population_finds_the_global_maximum_more_often():
         return np.sum(np.abs(jax.lax.map(one, jax.random.split(jax.random.key(0), 12))).max(axis=1) < 0.1)
 
     assert solved(10) <= 2 and solved(200) >= 9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gradient", ["exact", "smoothed"])
+def test_the_answer_follows_an_active_bound_and_a_free_goal(gradient):
+    def answer(upper, goal):
+        def reward(key, x):
+            return -((x[0] - 3) ** 2) - (x[1] - goal) ** 2 - x[2] ** 2
+
+        bounds, strategy = (None, jnp.array([upper, 9, jnp.inf])), search.Restarts(MORE)
+        found = search.run(
+            jax.random.key(0), reward, jnp.zeros(3), 1, 10, strategy, bounds=bounds, gradient=gradient
+        )
+        return found.mean
+
+    by_upper, by_goal = jax.jacrev(answer, (0, 1))(1.0, 0.5)
+    assert_allclose([by_upper, by_goal], [[gradient == "exact", 0, 0], [0, 1, 0]], atol=0.1)
