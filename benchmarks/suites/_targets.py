@@ -16,17 +16,18 @@ TARGETS = np.logspace(2, -8, 51)
 
 
 class Recorded(Objective):
-    """An objective that notes its least gap at each budget."""
+    """An objective that notes its least gap at each budget that its task allows."""
 
     def __init__(self, task):
-        super().__init__(task._replace(budget=BUDGETS[-1]))
-        self.gaps = [np.inf] * len(BUDGETS)
+        self.budgets = [budget for budget in BUDGETS if budget <= task.budget]
+        self.gaps = [np.inf] * len(self.budgets)
+        super().__init__(task._replace(budget=self.budgets[-1]))
 
     def __call__(self, x):
         try:
             return super().__call__(x)
         finally:
-            for index, budget in enumerate(BUDGETS):
+            for index, budget in enumerate(self.budgets):
                 if self.outcome.evaluations <= budget * self.task.dimension:
                     self.gaps[index] = self.outcome.gap
 

@@ -27,14 +27,17 @@ def whole_suite():
             search.Restarts(search.default_strategy(task.dimension)), task
         ),
         "cma": lambda task: shares_of_peer("fmin2", task),
-        "lq-cma": lambda task: shares_of_peer("fmin_lq_surr2", task),
+        # In 20 dimensions the longest budget takes it over five minutes for each multimodal function.
+        "lq-cma": lambda task: shares_of_peer(
+            "fmin_lq_surr2", task if task.dimension < 20 else task._replace(budget=500)
+        ),
     }
     for dimension, instances in SUITE.items() if installed("ioh") and installed("cma") else ():
         tasks = [Task(function, dimension, instance) for function in range(1, 25) for instance in instances]
         shares = {name: np.mean([method(task) for task in tasks], axis=0) for name, method in methods.items()}
         for index, budget in enumerate(BUDGETS):
             row = {"dimension": dimension, "runs": len(tasks), "evaluations": f"{budget:,}·d"}
-            yield row | {name: f"{found[index]:.3f}" for name, found in shares.items()}
+            yield row | {name: f"{found[index]:.3f}" for name, found in shares.items() if index < len(found)}
 
 
 def noisy_sphere():

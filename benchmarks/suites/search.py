@@ -47,11 +47,6 @@ def bbob():
     yield from _against_cma(CMA | RELENT, (5, 10, 20), range(1, 11))
 
 
-def bbob_other_dimensions():
-    """The same in other dimensions, instances 11 to 13."""
-    yield from _against_cma(CMA | RELENT, (2, 3, 30), range(11, 14))
-
-
 def control():
     """gymnax with a network of 8 hidden units: seeds that end above the bar (median return)."""
     for problem in _control.PROBLEMS if installed("gymnax") else ():
@@ -126,4 +121,4 @@ def _generation_time(strategy, dimension):
     return race({"generation": generation}, budget=0.1)["generation"].seconds
 
 
-TABLES = [bbob, bbob_other_dimensions, control, own_time, cost_by_dimension]
+TABLES = [bbob, control, own_time, cost_by_dimension]

@@ -1,6 +1,6 @@
 """Starting a search again once it has nothing more to find.
 
-As in BIPOP-CMA-ES (Hansen, 2009), two kinds of start share the episodes equally. Departures: shapes must not
+As in BIPOP-CMA-ES (Hansen, 2009), two kinds of start share the episodes. Departures: shapes must not
 change under `jit`, so a larger population is several generations that are pooled; and those starts begin at
 the best answer so far.
 """
@@ -30,8 +30,8 @@ _PATIENCE, _PATIENCE_PER_PARAMETER, _HALVED = 30, 10, 0.7
 # It is beaten if log σ has fallen by the first number, and it trails an earlier start by the second times
 # the spread of its own rewards.
 _NARROWED, _BEATEN = 3, 30
-# Each pooled start pools this many times more generations than the last, from this share of the first spread.
-_POOLING_GROWTH, _POOLED_SPREAD = 2, 0.5
+# A pooled start begins from this share of the first spread.
+_POOLED_SPREAD = 0.5
 # A model that predicts well has found a single peak, so the pooling then falls by up to this share a
 # generation.
 _POOLING_DECAY = 0.3
@@ -76,7 +76,7 @@ class RestartsState(Portable):
         answer_level: The typical reward of that start, or `−inf`.
         pooling: That with which the last pooled start began.
         is_pooled: Whether the current start is of that kind. The first one counts as such.
-        lead: How many more generations those have had than the random ones.
+        lead: How many more generations those have had than their share.
     """
 
     mean: Any
@@ -111,9 +111,9 @@ class Restarts:
     """Run `strategy` again and again, for rewards with many local maxima. It has the same methods.
 
     A start ends when it has converged, has stalled, or has narrowed onto a peak that an earlier start beat.
-    Half of the episodes go to starts at random points, drawn from the first distribution. The others go to
-    starts at the best answer, each of which acts as twice the population of the last. `ask` always gives the
-    same number of candidates, so it all works under `jit` and `vmap`.
+    Some starts are at random points, drawn from the first distribution. The others are at the best answer,
+    and each acts as two to four times the population of the last. `ask` always gives the same number of
+    candidates, so it all works under `jit` and `vmap`.
 
     Attributes:
         strategy: A `Reps` or a `More`.
@@ -195,6 +195,15 @@ class Restarts:
         )
 
 
+def _growth(start: State) -> int:
+    """Each pooled start pools this many times more than the last, and random starts get one share in so many.
+
+    In more dimensions starts take longer, so there are fewer of them, and one at random is less likely to
+    help.
+    """
+    return min(max(len(start.factor) // 5, 2), 4)
+
+
 def _no_progress(start: State) -> Progress:
     never = start.best_reward
     return Progress(
@@ -215,7 +224,7 @@ def _follow(state: RestartsState, current: State, info: Info) -> tuple[RestartsS
         generation=state.generation + 1,
         current=replace(current, pooling=1 + (current.pooling - 1) * (1 - _POOLING_DECAY * info.trust)),
         progress=progress,
-        lead=jnp.where(state.is_pooled, state.lead + 1, state.lead - 1),
+        lead=jnp.where(state.is_pooled, state.lead + 1, state.lead - (_growth(current) - 1)),
     )
     state = jax.lax.cond(has_ended, _restart, lambda state: state, state)
     episodes = count_episodes(state.generation, len(info.rewards))
@@ -248,14 +257,14 @@ def _judge(state: RestartsState, current: State, info: Info) -> tuple[Progress, 
 
 
 def _restart(state: RestartsState) -> RestartsState:
-    """Keep the answer, and begin the kind of start that has had fewer generations."""
+    """Keep the answer, and begin the kind of start that is behind its share."""
     first, is_pooled = state.first, (state.lead <= 0) | (state.restarts == 0)
     # `tell` has no key, but where a start has ended depends on all the keys of `ask`.
     bits = jax.lax.bitcast_convert_type(stop_gradient(state.current.factor), jnp.uint32)
     key = jax.random.fold_in(jax.random.key(state.generation), jnp.sum(bits, dtype=jnp.uint32))
     drawn = matvec(first.factor, jax.random.normal(key, (len(first.factor),), first.factor.dtype))
     drawn = unflatten(jnp.clip(flatten(first.mean) + drawn, *bounds_of(first)), first.mean)
-    pooling = jnp.where(is_pooled, _POOLING_GROWTH * state.pooling, state.pooling)
+    pooling = jnp.where(is_pooled, _growth(first) * state.pooling, state.pooling)
     start = replace(
         first,
         mean=select(is_pooled, state.mean, drawn),
