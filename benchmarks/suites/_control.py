@@ -30,8 +30,7 @@ PROBLEMS = [
 ]
 NOISY_PROBLEMS = [
     Problem("Pendulum-v1", -200, 102_400, 1, 16),
-    Problem("Pendulum-v1", -200, 409_600, 8, 16),
-    Problem("Acrobot-v1", -100, 5120, 1, 16),
+    Problem("CartPole-v1", 475, 2560, 1, 16),
 ]
 
 

@@ -90,7 +90,6 @@ def noisy_control():
         row = {
             "environment": problem.name,
             "episodes": f"{problem.episodes:,}",
-            "each": problem.episodes_each,
         }
         for name, method in _control.INDEPENDENT.items():
             row[name] = _control.summary(method, problem)

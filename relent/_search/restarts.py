@@ -173,7 +173,7 @@ class Restarts:
 
     def _check(self, state: Any) -> None:
         if not isinstance(state, RestartsState):
-            raise TypeError(
+            raise ValueError(
                 f"state is a {type(state).__name__}, but Restarts takes the state that its own init gives."
             )
         self.strategy._check(state.current)

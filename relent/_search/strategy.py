@@ -92,7 +92,7 @@ class Strategy:
         """Refuse a state that another strategy started."""
         name = type(self).__name__
         if type(state) is not kind:
-            raise TypeError(
+            raise ValueError(
                 f"state is a {type(state).__name__}, but {name} takes the {kind.__name__} that its own init "
                 "gives. Go on with the strategy that started the search."
             )

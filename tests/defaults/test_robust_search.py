@@ -13,7 +13,10 @@ from tests.search.support import go, sphere
 MORE, DIAGONAL = search.More(), search.Reps(covariance="diagonal")
 
 
-@pytest.mark.parametrize(("strategy", "std"), [(MORE, 1), (MORE, 0.1), (DIAGONAL, 1)])
+@pytest.mark.parametrize(
+    ("strategy", "std"),
+    [pytest.param(MORE, std, marks=pytest.mark.slow) for std in (1, 0.1)] + [(DIAGONAL, 1)],
+)
 def test_a_noisy_sphere_keeps_improving(strategy, std):
     random = np.random.default_rng(0)
     state = strategy.init(np.full(10, 2.0), std)
@@ -22,12 +25,14 @@ def test_a_noisy_sphere_keeps_improving(strategy, std):
     assert info.averaging > 30 and not info.converged
 
 
+@pytest.mark.slow
 def test_pure_noise_does_not_scatter_the_candidates():
     random = np.random.default_rng(0)
     state, _ = go(MORE, MORE.init(np.zeros(10), 1), lambda x: random.normal(size=len(x)), 2000)
     assert np.median(state.std) < 30
 
 
+@pytest.mark.slow
 def test_rare_successes_lead_to_the_likeliest_point():
     random = np.random.default_rng(0)
 
@@ -114,6 +119,7 @@ def rastrigin(key, x):
     return jnp.sum(10 * jnp.cos(2 * jnp.pi * x) - 10 - x**2)
 
 
+@pytest.mark.slow
 def test_restarts_find_the_global_maximum_in_a_batch_and_never_lose_it():
     strategy = search.Restarts(search.Reps())
 
@@ -129,6 +135,7 @@ def test_restarts_find_the_global_maximum_in_a_batch_and_never_lose_it():
     assert_array_equal(result.state.best_reward, result.history.best_reward.max(axis=1))
 
 
+@pytest.mark.slow
 def test_restarts_leave_a_noisy_search_to_average():
     random, strategy = np.random.default_rng(0), search.Restarts(MORE)
     state = strategy.init(np.full(10, 2.0), 1)

@@ -245,9 +245,9 @@ def test_a_plateau_is_not_convergence_at_the_start_or_once_it_is_left():
 )
 def test_a_state_of_another_search_is_refused(maker, user, message):
     state = maker.init(START, 1)
-    with pytest.raises((TypeError, ValueError), match=message):
+    with pytest.raises(ValueError, match=message):
         user.ask(jax.random.key(0), state)
-    with pytest.raises((TypeError, ValueError), match=message):
+    with pytest.raises(ValueError, match=message):
         user.tell(state, np.ones((8, 4)), np.ones(8))
 
 
