@@ -30,6 +30,7 @@ def test_year_and_its_square(case):
         assert not solution.ok or distance(solution.weights, reference(values, target)) < 2e-3
 
 
+@pytest.mark.slow
 def test_year_and_its_square_has_a_finite_derivative():
     values, target = years(4, 2018, 2022, 0.1)
     solve = jax.jit(lambda c: relent.solve(values, c))
@@ -53,6 +54,7 @@ def test_conflicting_soft_targets_are_right_or_not_ok_in_float32():
     assert not solution.ok or distance < 1e-2, distance
 
 
+@pytest.mark.slow
 def test_neyman_weights_float32():
     rng, n = np.random.default_rng(49), 400
     age = rng.integers(18, 90, n)
@@ -131,6 +133,7 @@ def test_start_and_end_times_on_the_host():
     assert distance(solution.weights, weights) < 1e-4
 
 
+@pytest.mark.slow
 def test_cubics_of_a_birth_year_on_the_host():
     year = np.random.default_rng(0).integers(1940, 2005, 2000)
     weights, values = tilted(((year - 1970) / 30) ** 3, 0.5), year[:, None] ** np.arange(1, 4)

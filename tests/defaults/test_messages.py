@@ -153,6 +153,7 @@ def test_softness_for_columns_too_long_to_list():
     assert solve(values, Between(target, target, share * values.var())).ok
 
 
+@pytest.mark.slow
 def test_no_message_grows_with_the_data():
     long = AMOUNTS.add_prefix("question " * 500)
     wide = pd.DataFrame(np.ones((2, 500))).add_prefix("question " * 20)

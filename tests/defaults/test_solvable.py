@@ -123,6 +123,7 @@ def test_a_padded_group_counts_in_no_average_or_derivative():
     np.testing.assert_allclose(slope, padded.weights / 5, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_small_softness_does_not_stall_where_few_samples_keep_weight():
     for seed in (7, 9, 13):
         rng = np.random.default_rng(seed)

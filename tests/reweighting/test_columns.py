@@ -188,6 +188,7 @@ def test_certificate_covers_samples_that_a_zero_target_removed():
     )
 
 
+@pytest.mark.slow
 def test_nearly_equal_columns_are_told_apart():
     rng = np.random.default_rng(0)
     plain, base, planted = rng.normal(size=(ROWS, COLUMNS)), np.ones(ROWS), rng.dirichlet(np.ones(ROWS))
@@ -207,6 +208,7 @@ def test_shares_that_sum_to_one_only_up_to_rounding():
     assert relent.solve(values, [0.2, 0.3, 0.5001], on_failure="nan").status == Status.INFEASIBLE.value
 
 
+@pytest.mark.slow
 def test_a_stall_ends_quickly_and_warm_starts_do_no_harm():
     values, base, target = awkward_table("heavy", 0)
     keywords = {"base_weights": base, "divergence": relent.KL(), "on_failure": "nan", "tolerance": 1e-12}

@@ -198,6 +198,7 @@ def test_derivatives_hold_at_extreme_scales_in_float32():
 
 
 @pytest.mark.parametrize("columns", [False, True])
+@pytest.mark.slow
 def test_a_failed_member_spoils_a_shared_gradient_only_if_it_is_used(columns):
     values = TABLE if columns else VALUES
     targets = np.array([MU @ values + shift for shift in (0.1, 50.0, np.nan)])
