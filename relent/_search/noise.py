@@ -79,7 +79,7 @@ def follow_noise(
 
 def _test(noise: Noise, generation: Generation, room: Array, converged: Array) -> tuple[Noise, _Correction]:
     """Compare a generation with the one that was kept, and keep this one instead."""
-    rewards, averaging = generation.rewards, noise.averaging
+    rewards, averaging = jnp.nan_to_num(generation.rewards), noise.averaging
     counted, follows_probe = generation.counted, noise.countdown < 0
     contrast = _contrast(jnp.stack([noise.rewards, rewards]), jnp.stack([noise.counted, counted]))
     shortfall = jnp.maximum(1 - contrast * averaging**_DECLINE / _WANTED, -1)

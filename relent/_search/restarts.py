@@ -73,7 +73,7 @@ class RestartsState(Portable):
         first: That state before the first generation.
         progress: How the current start is doing.
         answer: The best mean of the starts that have ended.
-        answer_level: The typical reward of that start, or `−inf`.
+        answer_level: The typical reward of that start, or the lowest float.
         pooling: That with which the last pooled start began.
         is_pooled: Whether the current start is of that kind. The first one counts as such.
         lead: How many more generations those have had than their share.
@@ -151,7 +151,7 @@ class Restarts:
             first=first,
             progress=_no_progress(first),
             answer=first.mean,
-            answer_level=first.best_reward,
+            answer_level=jnp.nan_to_num(first.best_reward),
             pooling=first.pooling,
             is_pooled=jnp.array(True),
             lead=first.generation,
@@ -205,7 +205,7 @@ def _growth(start: State) -> int:
 
 
 def _no_progress(start: State) -> Progress:
-    never = start.best_reward
+    never = jnp.nan_to_num(start.best_reward)
     return Progress(
         medians=jnp.full(_WINDOW, never), record=never, entropy=start.peak_entropy, idle=start.generation
     )
@@ -235,7 +235,7 @@ def _judge(state: RestartsState, current: State, info: Info) -> tuple[Progress, 
     """The start's progress after this generation, and whether it should end."""
     last, n, d = state.progress, len(info.rewards), len(current.factor)
     counted = jnp.sum(info.rewards > -jnp.inf, dtype=jnp.int32) + info.failures
-    median = jnp.sort(info.rewards)[n - 1 - counted // 2]
+    median = jnp.nan_to_num(jnp.sort(info.rewards)[n - 1 - counted // 2])
     progress = replace(last, medians=jnp.append(median, last.medians[:-1]))
     halved = info.entropy < last.entropy - d * _HALVED
     # Under noise, averaging goes on gaining long after the rewards can show it.

@@ -44,8 +44,8 @@ class State(Portable):
         scale_path: CMA-ES's `p_σ`: the mean's recent whitened steps, whose length controls the step size.
         shape_path: Its `p_c`: the same over a longer time, along which the covariance is stretched.
         peak_entropy: The highest entropy so far, up to which a plateau widens the search.
-        flat_entropy: The entropy when the rewards last differed only by rounding, or `−inf` if they have
-            risen since.
+        flat_entropy: The entropy when the rewards last differed only by rounding, or the lowest float if they
+            have risen since.
         bounds: The `(2, d)` lower and upper bounds of the flattened parameters, or None.
         noise: What is known of the noise, or None if the strategy does not test for it.
         pooling: The generations that count as one, of so many times the population. `Restarts` raises it.

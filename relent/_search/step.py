@@ -65,7 +65,7 @@ def advance(state: S, move: Move, generation: Generation, repair: Repair | None)
     reward = generation.rewards[winner]
     improved = (reward >= state.best_reward) & (reward > -jnp.inf)
     has_gained = reward - _RESOLVED * epsilon(reward) * jnp.abs(reward) > state.best_reward
-    flat_entropy = jnp.where(has_gained, -jnp.inf, state.flat_entropy)
+    flat_entropy = jnp.where(has_gained, jnp.finfo(reward.dtype).min, state.flat_entropy)
     return replace(
         state,
         mean=unflatten(mean, state.mean),

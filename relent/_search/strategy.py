@@ -81,7 +81,7 @@ class Strategy:
             scale_path=path,
             shape_path=path,
             peak_entropy=entropy_of(factor),
-            flat_entropy=never,
+            flat_entropy=jnp.nan_to_num(never),
             bounds=bounds,
             noise=None if population is None else no_noise(population, factor.dtype),
             pooling=jnp.ones_like(never),

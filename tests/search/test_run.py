@@ -204,7 +204,7 @@ def test_without_a_strategy_only_the_default_ones_state_is_resumed():
     result = jax.eval_shape(resume, search.default_strategy(2).init([0, 0], 1))
     assert isinstance(result.state, search.MoreState) and result.aux is None
     for other in (search.Reps(), search.More(20)):
-        with pytest.raises(ValueError, match="but (More takes|this strategy's is)"):
+        with pytest.raises(ValueError, match=r"but (More takes|this strategy's is)"):
             resume(other.init([0, 0], 1))
 
 
