@@ -19,4 +19,12 @@ from relent._base.loops import iterate, rarely, when
 from relent._base.records import Portable, pytree, record, select, static
 from relent._base.root import Probe, Root, default_tolerance, find_root
 from relent._base.series import alpha_series
-from relent._base.tracing import concrete, eagerly, holds_tracer, is_traced, is_tracer, is_transformed
+from relent._base.tracing import (
+    concrete,
+    eagerly,
+    holds_tracer,
+    is_traced,
+    is_tracer,
+    is_transformed,
+    without_closure,
+)

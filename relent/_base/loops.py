@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from relent._base.records import select
+from relent._base.tracing import without_closure
 
 T = TypeVar("T")
 
@@ -48,11 +48,7 @@ def rarely(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
     """
     if not all(jax.typeof(x).sharding.mesh.empty for x in jax.tree.leaves((condition, otherwise))):
         return when(condition, compute, otherwise)
-    program, shapes = jax.make_jaxpr(compute, return_shape=True)()
-
-    def compute_from(inputs: list[Array]) -> T:
-        results = jaxpr_as_fun(ClosedJaxpr(program.jaxpr, inputs))()
-        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+    compute_from, captured = without_closure(compute)
 
     @jax.custom_batching.custom_vmap
     def choose(condition: Array, inputs: list[Array], otherwise: T) -> T:
@@ -82,7 +78,7 @@ def rarely(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
         results = jax.lax.while_loop(lambda state: jnp.any(state[0]), step, first)[1] if size else first[1]
         return results, jax.tree.map(lambda _: True, results)
 
-    return choose(condition, list(program.consts), otherwise)
+    return choose(condition, captured, otherwise)
 
 
 @jax.custom_batching.custom_vmap

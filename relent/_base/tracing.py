@@ -3,13 +3,13 @@
 Neither `jax` nor `jax.extend` offers the two names that are taken from `jax.core` here.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import jax
 from jax.core import Tracer, eval_context
-from jax.extend.core import get_opaque_trace_state
+from jax.extend.core import ClosedJaxpr, get_opaque_trace_state, jaxpr_as_fun
 
 T = TypeVar("T")
 
@@ -50,3 +50,18 @@ def is_transformed() -> bool:
     state = get_opaque_trace_state()
     with eagerly():
         return state != get_opaque_trace_state()
+
+
+def without_closure(function: Callable[..., Any], *arguments: Any) -> tuple[Callable[..., Any], list[Any]]:
+    """`function` with what it captures as a first argument, and that argument.
+
+    `jax.closure_convert` leaves integers and keys captured, which then leak from a derivative rule.
+    """
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    program = traced.jaxpr
+
+    def closed(captured: list[Any], *arguments: Any) -> Any:
+        outputs = jaxpr_as_fun(ClosedJaxpr(program, captured))(*jax.tree.leaves(arguments))
+        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+    return closed, list(traced.consts)

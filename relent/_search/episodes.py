@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.typing import DTypeLike
 
+from relent._base import without_closure
 from relent._data import as_float, working_dtype
 from relent._search.derivatives import drop_failed
 
@@ -42,7 +42,7 @@ def run_episodes(
         return as_float(own, working_dtype(own, np.zeros((), dtype))).reshape(()), aux
 
     def guarded(key: Array, parameters: Any) -> tuple[Array, Any]:
-        closed, captured = _without_closure(episode, key, parameters)
+        closed, captured = without_closure(episode, key, parameters)
         return drop_failed(closed)(captured, key, parameters)
 
     rewards, aux = jax.vmap(jax.vmap(guarded, (0, None)), (None, 0))(keys, samples)
@@ -51,18 +51,3 @@ def run_episodes(
     means = jnp.sum(jnp.where(succeeded, rewards, worst) / len(keys), axis=1)
     failures = jnp.sum(~succeeded, dtype=jnp.int32)
     return jnp.where(jnp.any(succeeded, axis=1), means, -jnp.inf), failures, aux
-
-
-def _without_closure(function: Callable[..., Any], *arguments: Any) -> tuple[Callable[..., Any], list[Any]]:
-    """`function` with what it captures as a first argument, and that argument.
-
-    `jax.closure_convert` leaves integers and keys captured, which then leak from a derivative rule.
-    """
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    program = traced.jaxpr
-
-    def closed(captured: list[Any], *arguments: Any) -> Any:
-        outputs = jaxpr_as_fun(ClosedJaxpr(program, captured))(*jax.tree.leaves(arguments))
-        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
-
-    return closed, list(traced.consts)
